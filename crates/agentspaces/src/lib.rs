@@ -1,0 +1,27 @@
+//! A peer-to-peer coordination fabric for AI agents.
+//!
+//! Peers form a group and share a signed, leased, replicated tuple space, where they post work, claim it and publish
+//! results, with no broker. Start with [`Peer`], and do the work on a [`Space`].
+//!
+//! ```
+#![doc = include_str!("../examples/quickstart.rs")]
+//! ```
+//!
+//! The features `node`, `space` and `peer` (the default) each add a layer. Every layer is also a crate of its own.
+
+#[cfg(feature = "peer")]
+mod peer;
+
+#[cfg(feature = "peer")]
+pub use as_ops::{self as ops, Ops};
+#[cfg(feature = "space")]
+pub use as_space::{self as space, Draft, Entry, Failure, Job, Outcome, Space, Template, Value, WorkOptions, entry};
+pub use as_wire as wire;
+#[cfg(feature = "peer")]
+pub use peer::{Builder, Error, Peer};
+#[cfg(feature = "node")]
+pub use {
+    as_identity as identity,
+    as_node::{self as node, Invitation, Join, Ticket},
+    as_store as store, as_transport as transport,
+};

@@ -1,0 +1,129 @@
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use as_identity::Identity;
+use as_identity::channel::ChannelCertificate;
+use as_node::{Env, Join, Node};
+use as_transport_tcp::Tcp;
+use as_transport_tls::Tls;
+
+use super::config::Config;
+use super::home::Home;
+use super::{Error, Host, Peer};
+
+/// A peer's settings. By default it founds an invite-only group, listens on loopback over TLS, and keeps nothing.
+///
+/// What is set here overrides the home's `aspace.toml`. Addresses set in neither are those of the home's last run.
+#[derive(Debug, Clone, Default)]
+pub struct Builder {
+    home: Option<PathBuf>,
+    join: Option<Join>,
+    config: Config,
+}
+
+impl Builder {
+    /// Keeps the keys and the store in a directory, made if need be. A used one resumes its groups.
+    pub fn home(mut self, path: impl Into<PathBuf>) -> Self {
+        self.home = Some(path.into());
+        self
+    }
+
+    /// Joins a group, rather than founding one.
+    pub fn join(mut self, join: Join) -> Self {
+        self.join = Some(join);
+        self
+    }
+
+    /// Adds an address to listen on, such as `tls://0.0.0.0:7460` or `tcp://127.0.0.1:0`.
+    pub fn listen(mut self, url: &str) -> Self {
+        self.config.listen.get_or_insert_default().push(url.into());
+        self
+    }
+
+    /// Adds an address for others to dial, in place of those listened on.
+    pub fn advertise(mut self, url: &str) -> Self {
+        self.config.advertise.get_or_insert_default().push(url.into());
+        self
+    }
+
+    /// Listens nowhere. The peer is reached only on links that it opens.
+    pub fn dial_only(mut self) -> Self {
+        (self.config.listen, self.config.advertise) = (Some(Vec::new()), Some(Vec::new()));
+        self
+    }
+
+    /// Allows a text-founded group, which anyone can join, to be served beyond loopback.
+    pub fn open(mut self) -> Self {
+        self.config.open = Some(true);
+        self
+    }
+
+    /// Speaks wire 3 alone, with no hints, as peers in other languages do.
+    pub fn plain(mut self) -> Self {
+        self.config.plain = Some(true);
+        self
+    }
+
+    /// Sets [`Settings::settle`](as_space::Settings::settle).
+    pub fn settle(mut self, window: Duration) -> Self {
+        self.config.settle = Some(humantime::format_duration(window).to_string());
+        self
+    }
+
+    /// Indexes a top-level field of a space's entries.
+    pub fn index(mut self, space: &str, field: &str) -> Self {
+        self.config.spaces.entry(space.into()).or_default().index.push(field.into());
+        self
+    }
+
+    /// Starts the peer. On a first join it returns once a member has admitted it.
+    pub async fn start(self) -> Result<Peer, Error> {
+        let (mut env, mut config) = (Env::default(), self.config);
+        let home = self.home.as_deref().map(Home::lock).transpose()?;
+        let identity = match &home {
+            Some(home) => {
+                config = config.or(home.config()?);
+                let (identity, store) = home.open(&mut env.rng)?;
+                config = config.or_last_run(&store)?;
+                env.store = Arc::new(store);
+                identity
+            }
+            None => Identity::generate(&mut env.rng),
+        };
+        let no_tls = |error: &dyn std::error::Error| Error::Setting(format!("cannot set up TLS: {error}"));
+        let certificate =
+            ChannelCertificate::issue(&identity, env.clock.now(), &mut env.rng).map_err(|it| no_tls(&it))?;
+        env.transports = vec![Arc::new(Tls::new(certificate).map_err(|it| no_tls(&it))?), Arc::new(Tcp)];
+
+        let (settings, store) = (config.settings()?, env.store.clone());
+        let node = Node::start(identity, env, config.node()?).await?;
+        let host = Host { node, settings, open: config.open == Some(true), _home: home };
+        let entered = async {
+            let groups = enter_groups(&host, self.join).await?;
+            config.save_as_last_run(&*store).await.map(|()| groups)
+        };
+        match entered.await {
+            Ok((first, others)) => Ok(Peer { first, others: Mutex::new(others), host }),
+            Err(error) => {
+                host.node.stop().await;
+                Err(error)
+            }
+        }
+    }
+}
+
+/// Enters the group asked for, or else the home's oldest, or else a new one; then the home's others.
+async fn enter_groups(host: &Host, join: Option<Join>) -> Result<(as_ops::Ops, Vec<as_ops::Ops>), Error> {
+    let remembered: Vec<_> = host.node.remembered()?.iter().map(as_node::Founding::id).collect();
+    let first = match (join.as_ref().and_then(Join::group), remembered.first()) {
+        (Some(asked), Some(oldest)) if !remembered.contains(&asked) => return Err(Error::OtherGroup(oldest.clone())),
+        (None, Some(oldest)) => Join::id(oldest.clone()),
+        _ => join.unwrap_or_else(|| Join::found("fleet")),
+    };
+    let (first, mut others) = (host.enter(first).await?, Vec::new());
+    for group in remembered.into_iter().filter(|group| group != first.group().id()) {
+        others.push(host.enter(Join::id(group)).await?);
+    }
+    Ok((first, others))
+}

@@ -1,0 +1,63 @@
+//! The directory that holds one peer: `keys/`, `store/`, `aspace.toml` and `lock`.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use as_identity::{Identity, keystore};
+use as_node::StdRng;
+use as_store::DiskStore;
+
+use super::Error;
+use super::config::{Config, TEMPLATE};
+
+/// A home, which no other process can use while this lives.
+pub(super) struct Home {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Home {
+    pub(super) fn lock(path: &Path) -> Result<Self, Error> {
+        make_private_dir(path)?;
+        let lock = File::create(path.join("lock")).map_err(unusable(path))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(Error::HomeInUse(path.into())),
+            Err(TryLockError::Error(error)) => Err(unusable(path)(error)),
+        }
+    }
+
+    pub(super) fn config(&self) -> Result<Config, Error> {
+        let path = self.path.join("aspace.toml");
+        if !path.exists() {
+            fs::write(&path, TEMPLATE).map_err(unusable(&path))?;
+        }
+        let text = fs::read_to_string(&path).map_err(unusable(&path))?;
+        toml::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            unusable(&path)(format!("line {}: {}", before.split('\n').count(), error.message()))
+        })
+    }
+
+    pub(super) fn open(&self, rng: &mut StdRng) -> Result<(Identity, DiskStore), Error> {
+        let (keys, store) = (self.path.join("keys"), self.path.join("store"));
+        if store.exists() && !keys.join("peer.key").exists() {
+            // New keys would be a stranger to the groups that the store remembers.
+            return Err(keystore::Error::Damaged { path: keys, problem: "peer.key is missing" }.into());
+        }
+        let identity = keystore::open(&keys, rng)?;
+        make_private_dir(&store)?;
+        Ok((identity, DiskStore::open(&store).map_err(unusable(&store))?))
+    }
+}
+
+fn make_private_dir(path: &Path) -> Result<(), Error> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path).map_err(unusable(path))
+}
+
+fn unusable<E: ToString>(path: &Path) -> impl FnOnce(E) -> Error {
+    move |cause| Error::Home { path: path.into(), cause: cause.to_string() }
+}

@@ -1,0 +1,159 @@
+//! A whole peer, put together from the layers.
+
+mod builder;
+mod config;
+mod home;
+
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use as_node::{Invitation, Join, Node, Refusal, Ticket, Trouble};
+use as_ops::{Ops, is_loopback};
+use as_space::{Settings, Space};
+use as_wire::ad::Endpoint;
+use as_wire::{GroupId, PeerId};
+
+pub use self::builder::Builder;
+use self::home::Home;
+
+/// How long a first join waits for a member to admit this peer.
+const JOIN_PATIENCE: Duration = Duration::from_secs(8);
+/// The peers of a text-founded group may start in any order, so a silent seed only delays the start by this much.
+const SEED_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A running peer, in one group or several. Dropping it ends it at once, as a crash would; see [`stop`](Self::stop).
+pub struct Peer {
+    first: Ops,
+    others: Mutex<Vec<Ops>>,
+    host: Host,
+}
+
+/// What a peer's groups share.
+struct Host {
+    node: Node,
+    settings: Settings,
+    open: bool,
+    _home: Option<Home>,
+}
+
+/// Why a peer cannot start, or cannot do as asked. Each is one line that names the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Another process runs the peer of this home.
+    #[error("a peer is already running in {}; stop it, or use another home", .0.display())]
+    HomeInUse(PathBuf),
+    /// The home cannot be used as it is.
+    #[error("cannot use {}: {cause}", .path.display())]
+    Home {
+        /// The home, or a file in it.
+        path: PathBuf,
+        /// What is wrong.
+        cause: String,
+    },
+    /// The home belongs to another group.
+    #[error("this home's peer is in group {0}; use a new home to join another")]
+    OtherGroup(GroupId),
+    /// An open group would be served beyond this machine.
+    #[error("{0} is not loopback, and anyone who knows the founding text could join; pass --open if that is meant")]
+    NotOpen(Endpoint),
+    /// A setting cannot be honoured.
+    #[error("{0}")]
+    Setting(String),
+    /// The keystore is damaged or unreadable.
+    #[error(transparent)]
+    Keystore(#[from] as_identity::keystore::Error),
+    /// The node cannot listen, join or store.
+    #[error(transparent)]
+    Node(#[from] as_node::Error),
+    /// An operation failed.
+    #[error(transparent)]
+    Ops(#[from] as_ops::Error),
+}
+
+impl Peer {
+    /// Starts describing a peer.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// This peer's id.
+    pub fn id(&self) -> &PeerId {
+        self.host.node.local().id()
+    }
+
+    /// The addresses that it listens on, with real ports.
+    pub fn listening(&self) -> &[Endpoint] {
+        self.host.node.listening()
+    }
+
+    /// A space of its first group.
+    pub fn space(&self, name: &str) -> Result<Space, Error> {
+        Ok(self.first.space(name)?)
+    }
+
+    /// A ticket to its first group.
+    pub async fn invite(&self, invitation: Invitation) -> Result<Ticket, Error> {
+        Ok(self.first.group().invite(invitation).await?)
+    }
+
+    /// Every operation on its first group.
+    pub fn ops(&self) -> &Ops {
+        &self.first
+    }
+
+    /// The operations on each of its other groups, those resumed from its home among them.
+    pub fn other_groups(&self) -> Vec<Ops> {
+        self.others().clone()
+    }
+
+    /// Enters one more group, on the same links. A peer with a home resumes it at each start.
+    pub async fn join(&self, join: Join) -> Result<Ops, Error> {
+        let ops = self.host.enter(join).await?;
+        self.others().push(ops.clone());
+        Ok(ops)
+    }
+
+    /// Leaves a group, and forgets it. Its spaces stay in the store, for a later return.
+    pub async fn leave(&self, ops: &Ops) -> Result<(), Error> {
+        self.others().retain(|other| other.group().id() != ops.group().id());
+        Ok(ops.group().leave().await?)
+    }
+
+    /// Finishes the operations under way, sends what is queued, flushes, and frees the home.
+    pub async fn stop(self) {
+        self.host.node.stop().await;
+    }
+
+    fn others(&self) -> std::sync::MutexGuard<'_, Vec<Ops>> {
+        self.others.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Host {
+    async fn enter(&self, join: Join) -> Result<Ops, Error> {
+        let remembered = self.node.remembered()?.into_iter().find(|founding| Some(founding.id()) == join.group());
+        let text = join.is_text() || remembered.as_ref().is_some_and(|founding| founding.signed().is_none());
+        if let Some(exposed) = self.node.listening().iter().find(|it| text && !self.open && !is_loopback(it)) {
+            return Err(Error::NotOpen(exposed.clone()));
+        }
+        let group = self.node.join(join).await?;
+        let ops = Ops::start(group.clone(), self.settings.clone())?;
+        if remembered.is_some() || !group.expects_company() {
+            return Ok(ops);
+        }
+        match group.admitted(if text { SEED_PATIENCE } else { JOIN_PATIENCE }).await {
+            Ok(()) => Ok(ops),
+            Err(as_node::Error::Join(trouble)) if text && !is_final(&trouble) => {
+                group.local().notice(format!("no other member is in reach: {trouble}"));
+                Ok(ops)
+            }
+            Err(error) => group.leave().await.and(Err(error)).map_err(Error::from),
+        }
+    }
+}
+
+fn is_final(trouble: &Trouble) -> bool {
+    matches!(trouble, Trouble::Refused(_, Refusal::WrongGroup | Refusal::Clock))
+}

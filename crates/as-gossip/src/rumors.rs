@@ -1,0 +1,101 @@
+//! Which rumors are new, and whom to tell.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use as_membership::{Member, Membership};
+use as_wire::{Millis, PeerId, sha256};
+use rand::Rng;
+use rand::seq::IteratorRandom;
+
+use crate::{BUNDLES, Bucket};
+
+/// The most hops that a rumor travels.
+pub const HOPS: i32 = 6;
+const REMEMBERED: usize = 8192;
+
+/// One group's memory of recent rumors.
+#[derive(Debug, Default)]
+pub struct Rumors {
+    seen: HashSet<u64>,
+    order: VecDeque<u64>,
+    /// What each member without bundles may still be sent: four fifths of the limit that it enforces.
+    budgets: BTreeMap<PeerId, Bucket>,
+}
+
+/// How far some items have come.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trail {
+    /// The hops that they leave here with.
+    pub hops: i32,
+    /// Who has them already.
+    pub reached: Vec<PeerId>,
+}
+
+/// Whom to tell.
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    /// Each gets one bundle.
+    pub bundle_to: Vec<PeerId>,
+    /// Each gets a RUMOR per item.
+    pub rumors_to: Vec<PeerId>,
+    /// The bundle's `reached`.
+    pub reached: Vec<PeerId>,
+}
+
+impl Trail {
+    /// The trail of items that start here.
+    pub fn start() -> Self {
+        Self { hops: HOPS, reached: Vec::new() }
+    }
+
+    /// The trail of items that `sender` delivered with `hops` remaining.
+    pub fn after(sender: PeerId, hops: i32, mut reached: Vec<PeerId>) -> Self {
+        reached.push(sender);
+        Self { hops: hops.clamp(1, HOPS) - 1, reached }
+    }
+}
+
+impl Rumors {
+    /// Remembers an item, and says whether it is new.
+    pub fn note(&mut self, stream: &str, payload: &[u8]) -> bool {
+        let mark = BuildHasherDefault::<DefaultHasher>::new().hash_one((stream, sha256(payload)));
+        let new = self.seen.insert(mark);
+        if new {
+            if self.order.len() == REMEMBERED {
+                self.order.pop_front().map(|oldest| self.seen.remove(&oldest));
+            }
+            self.order.push_back(mark);
+        }
+        new
+    }
+
+    /// Picks, from the linked members that the trail has not reached:
+    /// - all that speak bundles;
+    /// - all other dial-only ones, since nobody else may have a link to them;
+    /// - `fanout` of the rest, which forward in their turn.
+    ///
+    /// A member whose budget cannot cover `count` more frames is left to anti-entropy.
+    pub fn plan(&mut self, view: &Membership, trail: Trail, count: usize, uptime: Millis, rng: &mut impl Rng) -> Plan {
+        if trail.hops < 1 {
+            return Plan::default();
+        }
+        let unreached = view.linked().filter(|member| !trail.reached.contains(member.id()));
+        let (bundled, plain): (Vec<&Member>, Vec<&Member>) = unreached.partition(|member| member.ad.has_hint(BUNDLES));
+        let (dial_only, listening): (Vec<&Member>, Vec<&Member>) = plain.into_iter().partition(|it| it.is_dial_only());
+        let fanout = view.founding().gossip().fanout.clamp(1, 64) as usize;
+        let chosen = dial_only.into_iter().chain(listening.into_iter().sample(rng, fanout));
+        let affordable = |peer: &PeerId| {
+            let budget = self.budgets.entry(peer.clone()).or_insert_with(|| Bucket::new(40_000, 8_000));
+            budget.take(count.try_into().unwrap_or(u32::MAX), uptime)
+        };
+        let rumors_to: Vec<_> = chosen.map(|member| member.id().clone()).filter(affordable).collect();
+        let bundle_to: Vec<_> = bundled.into_iter().map(|member| member.id().clone()).collect();
+        Plan { reached: [&trail.reached[..], &bundle_to, &rumors_to].concat(), bundle_to, rumors_to }
+    }
+
+    /// Forgets a member that has left.
+    pub fn forget(&mut self, peer: &PeerId) {
+        self.budgets.remove(peer);
+    }
+}

@@ -1,0 +1,85 @@
+//! Whom to dial when they are not in reach: seeds, and every listening member seen.
+//!
+//! A contact is tried for as long as it is listed, so a group heals after a partition of any length.
+
+use as_wire::ad::Endpoint;
+use as_wire::{Millis, PeerId, record};
+
+/// The longest-unseen members are forgotten beyond this many.
+const KEPT: usize = 256;
+const FIRST_DELAY: Millis = 250;
+const LONGEST_DELAY: Millis = 30_000;
+/// A peer that reaches nobody can do little else, so it tries more often.
+const LONGEST_DELAY_ALONE: Millis = 2_000;
+
+record! {
+    /// Somewhere to find the group.
+    pub struct Contact {
+        /// Who must answer there. `None` is a seed, where any member may.
+        peer: Option<PeerId> = "peer",
+        endpoints: Vec<Endpoint> = "endpoints",
+    }
+}
+
+impl Contact {
+    /// An address at which any member may answer.
+    pub fn seed(endpoint: Endpoint) -> Self {
+        Self { peer: None, endpoints: vec![endpoint] }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Contacts(Vec<Listed>);
+
+#[derive(Debug)]
+struct Listed {
+    contact: Contact,
+    /// Who was last found there.
+    occupant: Option<PeerId>,
+    tried: Option<Millis>,
+    delay: Millis,
+}
+
+impl Contacts {
+    /// Lists a contact, or brings it up to date. Says whether that changed anything.
+    pub(crate) fn add(&mut self, contact: Contact) -> bool {
+        let same = |listed: &Listed| {
+            listed.contact == contact || contact.peer.is_some() && listed.contact.peer == contact.peer
+        };
+        let old = self.0.iter().position(same).map(|at| self.0.remove(at).contact);
+        if contact.endpoints.is_empty() {
+            return old.is_some();
+        }
+        if let Some(oldest) = self.0.iter().position(|listed| listed.contact.peer.is_some() && self.0.len() >= KEPT) {
+            self.0.remove(oldest);
+        }
+        let changed = old.as_ref() != Some(&contact);
+        self.0.push(Listed { occupant: contact.peer.clone(), contact, tried: None, delay: FIRST_DELAY });
+        changed
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Contact> {
+        self.0.iter().map(|listed| &listed.contact)
+    }
+
+    pub(crate) fn found(&mut self, contact: &Contact, peer: &PeerId) {
+        if let Some(listed) = self.0.iter_mut().find(|listed| listed.contact == *contact) {
+            listed.occupant = Some(peer.clone());
+        }
+    }
+
+    /// The contacts to dial now.
+    pub(crate) fn due(&mut self, uptime: Millis, alone: bool, in_reach: impl Fn(&PeerId) -> bool) -> Vec<Contact> {
+        let longest = if alone { LONGEST_DELAY_ALONE } else { LONGEST_DELAY };
+        let mut due = Vec::new();
+        for listed in &mut self.0 {
+            if listed.occupant.as_ref().is_some_and(&in_reach) {
+                (listed.tried, listed.delay) = (None, FIRST_DELAY);
+            } else if listed.tried.is_none_or(|tried| uptime >= tried + listed.delay.min(longest)) {
+                (listed.tried, listed.delay) = (Some(uptime), (2 * listed.delay).min(LONGEST_DELAY));
+                due.push(listed.contact.clone());
+            }
+        }
+        due
+    }
+}

@@ -1,0 +1,296 @@
+//! The view: the members that this peer believes are alive.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use as_identity::{Verified, verify_ad};
+use as_wire::ad::{PeerAd, SignedAd};
+use as_wire::message::{Ack, Message};
+use as_wire::{Bytes, DRIFT, GroupId, Millis, PeerId, Wire};
+use rand::Rng;
+use rand::seq::IteratorRandom;
+
+use crate::admission::{Admission, is_current};
+use crate::contacts::Contacts;
+use crate::probes::Probes;
+use crate::{Admitted, Contact, Founding, Now, Refusal};
+
+/// How long a member stays without a frame or a fresh advertisement.
+const MEMBER_TTL: Millis = 30_000;
+const REFRESH_PERIOD: Millis = 12_000;
+/// A longer gap between ticks means that this process was paused, and the silence was our own.
+const STALL: Millis = 2_000;
+
+/// One peer's view of one group.
+///
+/// Feed it with the `handle_*` methods and [`tick`](Self::tick), then perform [`poll_actions`](Self::poll_actions).
+#[derive(Debug)]
+pub struct Membership {
+    me: PeerId,
+    group: GroupId,
+    founding: Founding,
+    admission: Admission,
+    members: BTreeMap<PeerId, Member>,
+    /// When each was dropped, so that an old advertisement cannot bring it back.
+    dropped: BTreeMap<PeerId, Millis>,
+    contacts: Contacts,
+    probes: Probes,
+    ticked: Millis,
+    refreshed: Millis,
+    actions: Vec<Action>,
+}
+
+/// Another peer in the view.
+#[derive(Debug, Clone)]
+pub struct Member {
+    /// Its latest advertisement.
+    pub ad: Verified<PeerAd>,
+    /// Whether a link to it is open.
+    pub linked: bool,
+    /// The encoded [`SignedAd`].
+    signed: Bytes,
+    heard: Millis,
+}
+
+/// What the driver is to do.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    /// Send a message to a member.
+    Send(PeerId, Message),
+    /// Dial a contact and introduce this peer.
+    Dial(Contact),
+    /// Sign a fresh advertisement and send it to every member.
+    Refresh,
+    /// A peer has entered the view.
+    Joined(PeerId),
+    /// A peer has left it.
+    Left(PeerId),
+    /// Store [`Membership::contacts`].
+    SaveContacts,
+    /// Store an admission.
+    Remember(Admitted),
+    /// Delete a stored admission.
+    Forget(PeerId),
+}
+
+/// How an advertisement arrived.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source<'a> {
+    /// From a peer that may be a stranger, and may speak only for itself.
+    Stranger(&'a PeerId),
+    /// From a member, which passes on only those that it has admitted.
+    Member(&'a PeerId),
+}
+
+/// What a sound advertisement did to the view.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Heard {
+    /// Whose it is.
+    pub peer: PeerId,
+    /// It added a member.
+    pub joined: bool,
+    /// It was news, and is worth passing on.
+    pub fresh: bool,
+}
+
+impl Member {
+    /// Its id.
+    pub fn id(&self) -> &PeerId {
+        &self.ad.issuer
+    }
+
+    /// Whether it listens nowhere.
+    pub fn is_dial_only(&self) -> bool {
+        self.ad.endpoints.is_empty()
+    }
+
+    /// Where to dial it.
+    pub fn contact(&self) -> Contact {
+        Contact { peer: Some(self.id().clone()), endpoints: self.ad.endpoints.clone() }
+    }
+}
+
+impl Membership {
+    /// An empty view, with the contacts and admissions that an earlier run stored.
+    pub fn new(me: PeerId, founding: Founding, contacts: Vec<Contact>, admitted: Vec<Admitted>, now: Now) -> Self {
+        let mut listed = Contacts::default();
+        contacts.into_iter().filter(|contact| contact.peer.as_ref() != Some(&me)).for_each(|it| _ = listed.add(it));
+        Self {
+            me,
+            group: founding.id(),
+            founding,
+            admission: Admission::new(admitted),
+            members: BTreeMap::new(),
+            dropped: BTreeMap::new(),
+            contacts: listed,
+            probes: Probes::default(),
+            ticked: now.uptime,
+            refreshed: now.uptime,
+            actions: Vec::new(),
+        }
+    }
+
+    /// Judges an encoded [`SignedAd`].
+    pub fn handle_ad(&mut self, signed: &Bytes, source: Source<'_>, now: Now) -> Result<Heard, Refusal> {
+        // The view keeps these bytes, which must not hold on to a whole read buffer.
+        let signed = Bytes::copy_from_slice(signed);
+        let ad = SignedAd::from_bytes(&signed).ok().and_then(|signed| verify_ad::<PeerAd>(&signed).ok());
+        let ad = ad.ok_or(Refusal::BadAdvertisement)?;
+        let peer = ad.issuer.clone();
+        let (Source::Stranger(sender) | Source::Member(sender)) = source;
+        let first_hand = *sender == peer;
+        if !first_hand && source == Source::Stranger(sender) {
+            return Err(Refusal::BadAdvertisement);
+        }
+        if ad.group != self.group {
+            return Err(Refusal::WrongGroup);
+        }
+        if !is_current(&ad, now.wall) {
+            return Err(Refusal::Clock);
+        }
+
+        let known = self.members.get(&peer);
+        let superseded = match known {
+            Some(member) => member.signed == signed || !first_hand && ad.issued <= member.ad.issued,
+            None => !first_hand && self.dropped.get(&peer).is_some_and(|&dropped| ad.issued.millis() <= dropped),
+        };
+        if superseded || peer == self.me {
+            return Ok(Heard { peer, joined: false, fresh: false });
+        }
+        if known.is_none_or(|member| member.ad.hints != ad.hints) {
+            let listed = self.contacts.iter().any(|contact| contact.peer.as_ref() == Some(&peer));
+            self.admission.judge(&self.founding, &ad, listed || !first_hand, now.wall, &mut self.actions)?;
+        }
+
+        let (joined, linked) = (known.is_none(), known.is_some_and(|member| member.linked));
+        let member = Member { ad, linked, signed, heard: now.uptime };
+        if self.contacts.add(member.contact()) {
+            self.actions.push(Action::SaveContacts);
+        }
+        self.members.insert(peer.clone(), member);
+        if joined {
+            self.actions.push(Action::Joined(peer.clone()));
+        }
+        Ok(Heard { peer, joined, fresh: true })
+    }
+
+    /// Notes that a member sent a frame, which is all that a probe asks.
+    pub fn handle_heard(&mut self, peer: &PeerId, now: Now) {
+        if let Some(member) = self.members.get_mut(peer) {
+            member.heard = now.uptime;
+            self.probes.settle(peer);
+        }
+    }
+
+    /// Handles a member's PING, PING_REQ or ACK.
+    pub fn handle_probe(&mut self, from: &PeerId, message: Message, now: Now, rng: &mut impl Rng) {
+        match message {
+            Message::Ping(ping) => {
+                self.actions.push(Action::Send(from.clone(), Message::Ack(Ack::new(ping.nonce, None))))
+            }
+            Message::PingReq(request) if self.members.contains_key(&request.target) => {
+                self.probes.run_errand(from, request, now.uptime, rng, &mut self.actions);
+            }
+            Message::Ack(ack) => {
+                if let Some(alive) = self.probes.handle_ack(from, ack, &mut self.actions) {
+                    self.handle_heard(&alive, now);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes whether a link to `peer` is open, and says whether that is a change. A lost link starts a probe.
+    pub fn handle_link(&mut self, peer: &PeerId, linked: bool, now: Now, rng: &mut impl Rng) -> bool {
+        let Some(member) = self.members.get_mut(peer).filter(|member| member.linked != linked) else { return false };
+        member.linked = linked;
+        if !linked {
+            self.probes.start(peer, now.uptime, rng, &mut self.actions);
+        }
+        true
+    }
+
+    /// Notes who answered at a seed, which then needs no dialling while that peer is in reach.
+    pub fn handle_found(&mut self, contact: &Contact, peer: &PeerId) {
+        self.contacts.found(contact, peer);
+    }
+
+    /// Runs the timers. Call it a few times a second.
+    pub fn tick(&mut self, now: Now, rng: &mut impl Rng) {
+        if now.uptime - std::mem::replace(&mut self.ticked, now.uptime) > STALL {
+            self.probes = Probes::default();
+            self.members.values_mut().for_each(|member| member.heard = now.uptime);
+        }
+        let mut gone = self.probes.tick(&self.members, now.uptime, rng, &mut self.actions);
+        gone.extend(self.members().filter(|member| now.uptime - member.heard >= MEMBER_TTL).map(|it| it.id().clone()));
+        for peer in gone {
+            self.probes.settle(&peer);
+            if self.members.remove(&peer).is_some() {
+                self.dropped.insert(peer.clone(), now.wall);
+                self.actions.push(Action::Left(peer));
+            }
+        }
+        self.dropped.retain(|_, dropped| now.wall < *dropped + 2 * DRIFT);
+
+        if now.uptime - self.refreshed >= REFRESH_PERIOD {
+            self.refreshed = now.uptime;
+            self.actions.push(Action::Refresh);
+        }
+        let in_reach = |peer: &PeerId| *peer == self.me || self.members.get(peer).is_some_and(|member| member.linked);
+        let alone = self.linked().next().is_none();
+        let due = self.contacts.due(now.uptime, alone, in_reach);
+        self.actions.extend(due.into_iter().map(Action::Dial));
+    }
+
+    /// What is to be done, in order.
+    pub fn poll_actions(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.actions)
+    }
+
+    /// The group's founding.
+    pub fn founding(&self) -> &Founding {
+        &self.founding
+    }
+
+    /// One member.
+    pub fn member(&self, peer: &PeerId) -> Option<&Member> {
+        self.members.get(peer)
+    }
+
+    /// The other members, by id.
+    pub fn members(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members.values()
+    }
+
+    /// The members to which a link is open.
+    pub fn linked(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members().filter(|member| member.linked)
+    }
+
+    /// Whether a member has missed a ping, and others have been asked about it.
+    pub fn suspects(&self, peer: &PeerId) -> bool {
+        self.probes.suspects(peer)
+    }
+
+    /// The peer sampler: up to `count` linked, unsuspected members, drawn evenly.
+    pub fn sample(&self, count: usize, rng: &mut impl Rng) -> Vec<&Member> {
+        self.linked().filter(|member| !self.suspects(member.id())).sample(rng, count)
+    }
+
+    /// The seeds and members worth dialling after a restart.
+    pub fn contacts(&self) -> impl Iterator<Item = &Contact> {
+        self.contacts.iter()
+    }
+
+    /// The digest of the `view` stream.
+    pub fn digest(&self) -> Bytes {
+        let peers: BTreeSet<_> = self.members.keys().chain([&self.me]).collect();
+        peers.into_iter().flat_map(|peer| [peer.as_str(), "\n"]).collect::<String>().into()
+    }
+
+    /// The advertisements that a digest lacks, this peer's `own` among them.
+    pub fn delta(&self, digest: &[u8], own: &Bytes) -> Vec<Bytes> {
+        let listed: BTreeSet<_> = digest.split(|&byte| byte == b'\n').collect();
+        let ads = self.members().map(|member| (member.id(), &member.signed)).chain([(&self.me, own)]);
+        ads.filter(|(peer, _)| !listed.contains(peer.as_str().as_bytes())).map(|(_, ad)| ad.clone()).collect()
+    }
+}

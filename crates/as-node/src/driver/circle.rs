@@ -1,0 +1,134 @@
+//! One group's state inside the driver, and how it sends.
+
+use std::time::Duration;
+
+use as_gossip::{BUNDLES, DURABLE, Receipts, Rounds, Rumors};
+use as_membership::{Admitted, JOIN_HINT, Membership};
+use as_wire::ad::PeerAd;
+use as_wire::message::{ChannelHello, Message, Rumor};
+use as_wire::{Bytes, GroupId, Millis, Name, PeerId, TextMap, Timestamp, Wire};
+use rand::RngExt;
+use tokio::sync::oneshot;
+
+use super::Host;
+use super::link::LinkId;
+use crate::Trouble;
+use crate::protocol::Outlet;
+use crate::saved::Seat;
+
+/// The stream of peers' own advertisements.
+pub(super) const PEERS: &str = "peers";
+/// The anti-entropy stream of the view.
+pub(super) const VIEW: &str = "view";
+const AD_TTL: Duration = Duration::from_mins(10);
+
+pub(super) struct Circle {
+    pub(super) id: GroupId,
+    pub(super) seat: Seat,
+    /// Whether the seat is in the store.
+    pub(super) remembered: bool,
+    pub(super) view: Membership,
+    pub(super) own_ad: Bytes,
+    issued: Millis,
+    pub(super) rumors: Rumors,
+    /// Each open bundle's stream, and the token that its protocol gave.
+    pub(super) receipts: Receipts<(String, u64)>,
+    pub(super) rounds: Rounds,
+    pub(super) outlets: Vec<Outlet>,
+    /// Callers of `Group::admitted`, with their deadlines.
+    pub(super) waiting: Vec<(Millis, oneshot::Sender<Result<(), Trouble>>)>,
+    /// The best explanation, since a member was last in reach, of why none is.
+    pub(super) trouble: Option<Trouble>,
+    pub(super) alone_since: Option<Millis>,
+}
+
+impl Circle {
+    pub(super) fn new(host: &mut Host, seat: Seat, admitted: Vec<Admitted>, remembered: bool) -> Self {
+        let (now, founding) = (host.local.now(), seat.founding.clone());
+        let mut circle = Self {
+            id: founding.id(),
+            rounds: Rounds::new(founding.gossip().period, now.uptime),
+            view: Membership::new(host.local.id().clone(), founding, seat.contacts.clone(), admitted, now),
+            seat,
+            remembered,
+            own_ad: Bytes::new(),
+            issued: 0,
+            rumors: Rumors::default(),
+            receipts: Receipts::new(host.rng.random()),
+            outlets: Vec::new(),
+            waiting: Vec::new(),
+            trouble: None,
+            alone_since: Some(now.uptime),
+        };
+        circle.sign_ad(host);
+        circle.save_seat(host);
+        circle
+    }
+
+    pub(super) fn sign_ad(&mut self, host: &Host) {
+        let offered = [(BUNDLES, !host.plain), (DURABLE, !host.plain && host.store.is_durable())];
+        let mut hints: TextMap = offered.iter().filter(|hint| hint.1).map(|hint| (hint.0.into(), "1".into())).collect();
+        hints.extend(self.seat.credential.as_ref().map(|credential| (JOIN_HINT.into(), credential.to_string())));
+        self.issued = host.local.wall();
+        let ad = PeerAd {
+            id: Name::peer(&self.id, host.local.id()),
+            issuer: host.local.id().clone(),
+            group: self.id.clone(),
+            issued: Timestamp::from_millis(self.issued),
+            ttl: AD_TTL,
+            endpoints: host.advertised.clone(),
+            roles: Vec::new(),
+            hints,
+        };
+        self.own_ad = host.local.identity().sign_ad(&ad).to_bytes();
+        self.rumors.note(PEERS, &self.own_ad);
+    }
+
+    /// Sends to a member: on its link, or else on a new one.
+    pub(super) fn send(&self, host: &mut Host, to: &PeerId, message: &Message) {
+        if let Some(link) = self.route(host, to) {
+            host.links.send(link, &self.id, Some(to), message);
+        }
+    }
+
+    /// Sends one message, encoded once, to several members.
+    pub(super) fn send_all(&self, host: &mut Host, members: &[PeerId], message: &Message) {
+        let body = message.to_bytes();
+        for to in members {
+            if let Some(link) = self.route(host, to) {
+                host.links.send_body(link, &self.id, Some(to), message.kind(), body.clone());
+            }
+        }
+    }
+
+    /// The link for a member. This group's traffic on any link opens with an introduction.
+    pub(super) fn route(&self, host: &mut Host, to: &PeerId) -> Option<LinkId> {
+        let member = self.view.member(to)?;
+        let link = host.links.to_peer(to).or_else(|| host.links.dial_for_traffic(member.contact()))?;
+        if !host.links.is_introduced(link, &self.id) {
+            self.introduce(host, link, Some(to), 1);
+        }
+        Some(link)
+    }
+
+    /// Sends this peer's advertisement. With more than one hop it is a knock, which our peers always answer.
+    pub(super) fn introduce(&self, host: &mut Host, link: LinkId, to: Option<&PeerId>, hops: i32) {
+        host.links.mark_introduced(link, &self.id);
+        self.greet(host, link);
+        let item = format!("peer:{}:{}", host.local.id(), self.issued);
+        let rumor = Rumor { stream: PEERS.into(), item, hops, payload: self.own_ad.clone() };
+        host.links.send(link, &self.id, to, &Message::Rumor(rumor));
+    }
+
+    /// Tells the far end of an attested link, once, that it need not sign its frames.
+    pub(super) fn greet(&self, host: &mut Host, link: LinkId) {
+        if let Some(peer) = host.links.poll_greeting(link) {
+            let hello = ChannelHello { accepts_bare: true, attested_remote: peer.clone() };
+            host.links.send(link, &self.id, Some(&peer), &Message::ChannelHello(hello));
+        }
+    }
+
+    pub(super) fn member_ids(&self) -> Vec<PeerId> {
+        self.view.members().map(|member| member.id().clone()).collect()
+    }
+}

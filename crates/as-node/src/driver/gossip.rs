@@ -1,0 +1,195 @@
+//! Carrying a group's streams and pipes between its members and its protocols.
+
+use std::time::Duration;
+
+use as_gossip::{BUNDLE_PIPE, BUNDLES, Bundle, RECEIPT_PIPE, Stage, Trail, Wants};
+use as_wire::message::{Message, PipeData, PullResp, Rumor};
+use as_wire::{Bytes, PeerId, TextMap, Wire, content_id};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::Host;
+use super::circle::{Circle, VIEW};
+use crate::protocol::Outlet;
+use crate::{Dropped, Event, Receipt, Route, Rumors};
+
+/// How long a protocol may take to answer a digest.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_ANSWERS: usize = 64;
+
+impl Circle {
+    pub(super) fn register(&mut self, host: &Host, outlet: Outlet) {
+        self.view.linked().for_each(|member| outlet.tell(self.round_event(host, member.id())));
+        self.outlets.push(outlet);
+    }
+
+    /// Starts a round of anti-entropy with `partner`.
+    pub(super) fn round(&self, host: &mut Host, partner: &PeerId) {
+        self.send(host, partner, &Message::digests([(VIEW.into(), self.view.digest())].into()));
+        self.outlets.iter().for_each(|outlet| _ = outlet.offer(self.round_event(host, partner), 0));
+    }
+
+    pub(super) fn publish(
+        &mut self,
+        host: &mut Host,
+        stream: String,
+        items: Vec<Bytes>,
+        tracking: Option<(Wants, u64)>,
+    ) {
+        items.iter().for_each(|item| _ = self.rumors.note(&stream, item));
+        self.spread(host, stream, items, Trail::start(), tracking);
+    }
+
+    pub(super) fn spread(
+        &mut self,
+        host: &mut Host,
+        stream: String,
+        items: Vec<Bytes>,
+        trail: Trail,
+        tracking: Option<(Wants, u64)>,
+    ) {
+        self.rounds.stir();
+        let (hops, uptime) = (trail.hops, host.local.now().uptime);
+        let mut plan = self.rumors.plan(&self.view, trail, items.len(), uptime, &mut host.rng);
+        if host.plain {
+            plan.rumors_to.append(&mut plan.bundle_to);
+        }
+        for payload in items.iter().filter(|_| !plan.rumors_to.is_empty()) {
+            let rumor = Rumor { stream: stream.clone(), item: content_id(payload), hops, payload: payload.clone() };
+            self.send_all(host, &plan.rumors_to, &Message::Rumor(rumor));
+        }
+        let open =
+            |(wants, token)| self.receipts.open((stream.clone(), token), wants, &self.view, &plan.bundle_to, uptime);
+        let (serial, wants) = (tracking.map(open), tracking.map(|(wants, _)| wants));
+        if !plan.bundle_to.is_empty() {
+            let bundle = Bundle { stream, hops, reached: plan.reached, items, serial, wants };
+            self.send_all(host, &plan.bundle_to, &Message::pipe(BUNDLE_PIPE, &bundle));
+        }
+    }
+
+    pub(super) fn deliver_reports(&mut self) {
+        for ((stream, token), report) in self.receipts.poll_reports() {
+            if let Some(outlet) = self.outlet(&Route::Stream(stream)) {
+                outlet.tell(Event::Report { token, report });
+            }
+        }
+    }
+
+    /// Handles a member's message, other than its probes and advertisements.
+    pub(super) fn handle_traffic(
+        &mut self,
+        host: &mut Host,
+        from: PeerId,
+        message: Message,
+        bytes: usize,
+    ) -> Result<(), Dropped> {
+        let malformed = |error| Dropped::from(&error);
+        match message {
+            Message::Rumor(Rumor { stream, hops, payload, .. }) => {
+                let bundle =
+                    Bundle { stream, hops, reached: Vec::new(), items: vec![payload], serial: None, wants: None };
+                self.handle_bundle(host, from, bundle, bytes)
+            }
+            Message::PipeData(PipeData { capability, payload }) => match capability.as_str() {
+                BUNDLE_PIPE => self.handle_bundle(host, from, Bundle::from_bytes(&payload).map_err(malformed)?, bytes),
+                RECEIPT_PIPE => {
+                    Wire::from_bytes(&payload).map(|it| self.receipts.handle_receipt(&from, &it)).map_err(malformed)
+                }
+                _ => self.offer(&Route::Pipe(capability.clone()), Event::Pipe { from, capability, payload }, bytes),
+            },
+            Message::Digest(digest) => self.handle_digests(host, from, digest.digests.ok_or(Dropped::Unhandled)?),
+            Message::PullResp(PullResp { mut deltas }) => {
+                if let Some(delta) = deltas.remove(VIEW) {
+                    self.handle_view_delta(host, &from, &delta)?;
+                }
+                deltas.into_iter().filter(|(_, delta)| !delta.is_empty()).try_for_each(|(stream, delta)| {
+                    self.rounds.stir();
+                    let (route, bytes) = (Route::Stream(stream.clone()), delta.len());
+                    self.offer(&route, Event::Delta { from: from.clone(), stream, delta }, bytes)
+                })
+            }
+            other => self.offer(&Route::Frames(other.kind()), Event::Frame { from, message: Box::new(other) }, bytes),
+        }
+    }
+
+    fn handle_bundle(&mut self, host: &mut Host, from: PeerId, bundle: Bundle, bytes: usize) -> Result<(), Dropped> {
+        let Bundle { stream, hops, reached, mut items, serial, wants } = bundle;
+        let trail = Trail::after(from.clone(), hops, reached);
+        let receipt = serial.zip(wants).map(|(serial, wants)| {
+            let reached_all = self.view.members().all(|member| trail.reached.contains(member.id()));
+            Receipt { publisher: from.clone(), serial, wants, reached_all }
+        });
+        // A receipt speaks for every item, so then the protocol must see them all.
+        items.retain(|item| self.rumors.note(&stream, item) || receipt.is_some());
+        if items.is_empty() {
+            return Ok(());
+        }
+        self.rounds.stir();
+        let route = Route::Stream(stream.clone());
+        let held = if self.outlet(&route).is_some() {
+            let Err(dropped) =
+                self.offer(&route, Event::Rumors(Rumors { stream, items, receipt: receipt.clone(), trail }), bytes)
+            else {
+                return Ok(());
+            };
+            Err(dropped)
+        } else {
+            self.spread(host, stream, items, trail, None);
+            Ok(())
+        };
+        for receipt in receipt.iter() {
+            let seen = if held.is_ok() && receipt.reached_all { Stage::Seen } else { Stage::SeenByPart };
+            [seen, Stage::NotStored].into_iter().for_each(|stage| self.send(host, &from, &receipt.message(stage)));
+        }
+        held
+    }
+
+    /// Older peers take one answer for each digest, so the protocols' parts are gathered into one frame.
+    fn handle_digests(&mut self, host: &mut Host, from: PeerId, mut digests: TextMap<Bytes>) -> Result<(), Dropped> {
+        let mut deltas = TextMap::new();
+        let ads = digests.remove(VIEW).map(|digest| self.view.delta(&digest, &self.own_ad)).unwrap_or_default();
+        if !ads.is_empty() {
+            deltas.insert(VIEW.into(), ads.to_bytes());
+        }
+        if digests.is_empty() {
+            if !deltas.is_empty() {
+                self.send(host, &from, &Message::PullResp(PullResp { deltas }));
+            }
+            return Ok(());
+        }
+        if host.answers.len() >= MAX_ANSWERS {
+            return Err(Dropped::Overflow);
+        }
+
+        let mut parts = Vec::new();
+        for outlet in &self.outlets {
+            let own: TextMap<_> =
+                digests.extract_if(.., |stream, _| outlet.has(&Route::Stream(stream.clone()))).collect();
+            let ((reply, part), bytes) = (oneshot::channel(), own.values().map(Bytes::len).sum());
+            if !own.is_empty() && outlet.offer(Event::Digests { from: from.clone(), digests: own, reply }, bytes) {
+                parts.push(part);
+            }
+        }
+        let group = self.id.clone();
+        host.answers.spawn(async move {
+            for part in parts {
+                deltas.extend(timeout(ANSWER_PATIENCE, part).await.into_iter().flatten().flatten());
+            }
+            (!deltas.is_empty()).then(|| (group, from, Message::PullResp(PullResp { deltas })))
+        });
+        Ok(())
+    }
+
+    fn round_event(&self, host: &Host, partner: &PeerId) -> Event {
+        let extended = !host.plain && self.view.member(partner).is_some_and(|member| member.ad.has_hint(BUNDLES));
+        Event::Round { partner: partner.clone(), extended }
+    }
+
+    fn outlet(&self, route: &Route) -> Option<&Outlet> {
+        self.outlets.iter().find(|outlet| outlet.has(route))
+    }
+
+    fn offer(&self, route: &Route, event: Event, bytes: usize) -> Result<(), Dropped> {
+        self.outlet(route).ok_or(Dropped::Unhandled)?.offer(event, bytes).then_some(()).ok_or(Dropped::Overflow)
+    }
+}

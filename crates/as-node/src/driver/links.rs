@@ -1,0 +1,258 @@
+//! The table of links: which are open, whose they are, and their queues.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use as_membership::Contact;
+use as_transport::{Link, Listener};
+use as_wire::ad::Endpoint;
+use as_wire::message::{Kind, Message};
+use as_wire::{Bytes, Envelope, GroupId, MAX_FRAME_BYTES, Millis, PeerId, VERSION};
+use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::link::{Input, LinkId, LinkTask, Outgoing, accept};
+use crate::listen::Transports;
+use crate::{Dropped, Local};
+
+/// What may wait for one member. A slower one loses frames, and delays nobody else.
+const QUEUE_BYTES: usize = 32 << 20;
+/// What may wait on a link that is no member's.
+const STRANGER_QUEUE_BYTES: usize = 64 << 10;
+/// How long such a link stays open, and how many may.
+const STRANGER_TTL: Millis = 30_000;
+const MAX_STRANGERS: usize = 512;
+/// Traffic for a member that could not be dialled is dropped for this long.
+const REDIAL_PAUSE: Millis = 1_000;
+
+pub(super) struct Links {
+    local: Arc<Local>,
+    transports: Transports,
+    inputs: mpsc::Sender<Input>,
+    last_id: u64,
+    links: BTreeMap<LinkId, Entry>,
+    /// Each peer's links. The last is the one for sending.
+    peers: BTreeMap<PeerId, Vec<LinkId>>,
+    dialled_at: BTreeMap<PeerId, Millis>,
+    /// Peers that may have come into reach, or gone out of it.
+    changes: Vec<PeerId>,
+    tasks: JoinSet<()>,
+    listeners: JoinSet<()>,
+}
+
+struct Entry {
+    queue: mpsc::UnboundedSender<Outgoing>,
+    queued: Arc<AtomicUsize>,
+    task: AbortHandle,
+    since: Millis,
+    /// Whom we dialled, and the endpoint that answered.
+    dialled: Option<Contact>,
+    endpoint: Option<Endpoint>,
+    open: bool,
+    peer: Option<PeerId>,
+    attested: Option<PeerId>,
+    greeted: bool,
+    bare: bool,
+    introduced: BTreeSet<GroupId>,
+}
+
+impl Links {
+    pub(super) fn new(
+        local: Arc<Local>,
+        transports: Transports,
+        listeners: Vec<Box<dyn Listener>>,
+        inputs: mpsc::Sender<Input>,
+    ) -> Self {
+        let listeners = listeners.into_iter().map(|listener| accept(listener, inputs.clone(), local.clone())).collect();
+        let (links, peers, dialled_at, changes, tasks) = Default::default();
+        Self { local, transports, inputs, last_id: 0, links, peers, dialled_at, changes, tasks, listeners }
+    }
+
+    /// Takes on a caller's link. When strangers are too many, the oldest makes way.
+    pub(super) fn adopt(&mut self, link: Link) {
+        let strangers = || self.links.iter().filter(|(_, entry)| entry.peer.is_none() && entry.dialled.is_none());
+        if let Some((&oldest, _)) = strangers().next().filter(|_| strangers().count() >= MAX_STRANGERS) {
+            self.close(oldest);
+        }
+        let attested = link.attested.clone();
+        let (_, entry) = self.add(|task| task.serve(link, None));
+        (entry.open, entry.attested) = (true, attested);
+    }
+
+    /// A link to a contact: the one that there is, or a new one. Frames queue while it opens.
+    pub(super) fn dial(&mut self, contact: Contact) -> Option<LinkId> {
+        let existing = match &contact.peer {
+            Some(peer) => self.to_peer(peer),
+            None => self.links.iter().find(|(_, entry)| entry.dialled.as_ref() == Some(&contact)).map(|(&id, _)| id),
+        };
+        if existing.is_some() || contact.endpoints.is_empty() {
+            return existing;
+        }
+        let transports = self.transports.clone();
+        let (id, entry) = self.add(|task| task.dial(transports, contact.clone()));
+        entry.dialled = Some(contact.clone());
+        if let Some(peer) = contact.peer {
+            self.bind(id, &peer);
+        }
+        Some(id)
+    }
+
+    /// Dials a member because there is something to send it, unless that was tried a moment ago.
+    pub(super) fn dial_for_traffic(&mut self, contact: Contact) -> Option<LinkId> {
+        let peer = contact.peer.clone().filter(|peer| !self.dialled_at.contains_key(peer))?;
+        self.dialled_at.insert(peer, self.local.now().uptime);
+        self.dial(contact)
+    }
+
+    pub(super) fn opened(&mut self, link: LinkId, endpoint: Endpoint, attested: Option<PeerId>) {
+        if let Some(entry) = self.links.get_mut(&link) {
+            (entry.open, entry.endpoint, entry.attested) = (true, Some(endpoint), attested);
+            self.changes.extend(entry.peer.clone());
+        }
+    }
+
+    /// Makes `link` the one for sending to `peer`, so that a half-dead link never shadows a reconnection.
+    ///
+    /// A link that attests another peer is never bound, and one that attests nobody never displaces one that does.
+    pub(super) fn bind(&mut self, link: LinkId, peer: &PeerId) {
+        let proven = self.to_peer(peer).is_some_and(|current| self.attested(current).is_some());
+        let Some(entry) = self.links.get_mut(&link).filter(|entry| entry.peer.is_none()) else { return };
+        if entry.attested.as_ref().map_or(!proven, |attested| attested == peer) {
+            entry.peer = Some(peer.clone());
+            self.peers.entry(peer.clone()).or_default().push(link);
+            self.changes.push(peer.clone());
+        }
+    }
+
+    pub(super) fn bind_if_unlinked(&mut self, link: LinkId, peer: &PeerId) {
+        if !self.is_open(peer) {
+            self.bind(link, peer);
+        }
+    }
+
+    pub(super) fn send(&mut self, link: LinkId, group: &GroupId, to: Option<&PeerId>, message: &Message) {
+        self.send_body(link, group, to, message.kind(), message.to_bytes());
+    }
+
+    pub(super) fn send_body(&mut self, link: LinkId, group: &GroupId, to: Option<&PeerId>, kind: Kind, body: Bytes) {
+        let Some(entry) = self.links.get(&link) else { return };
+        let (from, stamp) = (self.local.id().clone(), self.local.passing_stamp());
+        let envelope = Envelope { version: VERSION, group: group.clone(), kind, from, to: to.cloned(), stamp, body };
+        let outgoing = Outgoing { envelope, bare: entry.bare && kind != Kind::ChannelHello };
+        let room = if entry.peer.is_some() { QUEUE_BYTES } else { STRANGER_QUEUE_BYTES };
+        if outgoing.weight() > MAX_FRAME_BYTES {
+            self.local.count(Dropped::Oversized);
+        } else if entry.queued.load(Ordering::Relaxed) > room {
+            self.local.count(Dropped::Overflow);
+        } else {
+            entry.queued.fetch_add(outgoing.weight(), Ordering::Relaxed);
+            _ = entry.queue.send(outgoing);
+        }
+    }
+
+    pub(super) fn close(&mut self, link: LinkId) {
+        let Some(entry) = self.links.remove(&link) else { return };
+        entry.task.abort();
+        let Some(peer) = entry.peer else { return };
+        self.peers.entry(peer.clone()).or_default().retain(|&other| other != link);
+        self.peers.retain(|_, links| !links.is_empty());
+        self.changes.push(peer);
+    }
+
+    pub(super) fn close_peer(&mut self, peer: &PeerId) {
+        self.peers.remove(peer).into_iter().flatten().for_each(|link| self.close(link));
+    }
+
+    /// Closes links that have had their time to become a member's.
+    pub(super) fn sweep(&mut self, uptime: Millis, is_member: impl Fn(&PeerId) -> bool) {
+        let idle = |entry: &Entry| uptime - entry.since >= STRANGER_TTL && !entry.peer.as_ref().is_some_and(&is_member);
+        let stale: Vec<_> = self.links.iter().filter(|(_, entry)| idle(entry)).map(|(&id, _)| id).collect();
+        stale.into_iter().for_each(|link| self.close(link));
+        self.dialled_at.retain(|_, at| uptime - *at < REDIAL_PAUSE);
+        while self.tasks.try_join_next().is_some() {}
+    }
+
+    /// Stops listening, and gives the open links time to send what is queued.
+    pub(super) async fn drain(&mut self, patience: Duration) {
+        self.listeners.shutdown().await;
+        std::mem::take(&mut self.links).into_values().filter(|entry| !entry.open).for_each(|entry| entry.task.abort());
+        _ = tokio::time::timeout(patience, async { while self.tasks.join_next().await.is_some() {} }).await;
+    }
+
+    pub(super) fn poll_changes(&mut self) -> Vec<PeerId> {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// The link for sending to a peer: its newest open one, or else one that is opening.
+    pub(super) fn to_peer(&self, peer: &PeerId) -> Option<LinkId> {
+        self.peers.get(peer)?.iter().copied().max_by_key(|link| self.links[link].open)
+    }
+
+    pub(super) fn is_open(&self, peer: &PeerId) -> bool {
+        self.to_peer(peer).is_some_and(|link| self.links[&link].open)
+    }
+
+    pub(super) fn attested(&self, link: LinkId) -> Option<&PeerId> {
+        self.links.get(&link)?.attested.as_ref()
+    }
+
+    pub(super) fn dialled(&self, link: LinkId) -> Option<&Contact> {
+        self.links.get(&link)?.dialled.as_ref()
+    }
+
+    pub(super) fn endpoint(&self, link: LinkId) -> Option<Endpoint> {
+        self.links.get(&link)?.endpoint.clone()
+    }
+
+    pub(super) fn is_introduced(&self, link: LinkId, group: &GroupId) -> bool {
+        self.links.get(&link).is_some_and(|entry| entry.introduced.contains(group))
+    }
+
+    pub(super) fn mark_introduced(&mut self, link: LinkId, group: &GroupId) {
+        self.links.entry(link).and_modify(|entry| _ = entry.introduced.insert(group.clone()));
+    }
+
+    pub(super) fn forget_introductions(&mut self, peer: &PeerId, group: &GroupId) {
+        for &link in self.peers.get(peer).into_iter().flatten() {
+            self.links.entry(link).and_modify(|entry| _ = entry.introduced.remove(group));
+        }
+    }
+
+    /// The attested peer, the first time that it is asked for.
+    pub(super) fn poll_greeting(&mut self, link: LinkId) -> Option<PeerId> {
+        let entry = self.links.get_mut(&link)?;
+        entry.attested.clone().filter(|_| !std::mem::replace(&mut entry.greeted, true))
+    }
+
+    pub(super) fn allow_bare(&mut self, link: LinkId, bare: bool) {
+        self.links.entry(link).and_modify(|entry| entry.bare = bare);
+    }
+
+    fn add<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        run: impl FnOnce(LinkTask) -> F,
+    ) -> (LinkId, &mut Entry) {
+        self.last_id += 1;
+        let (id, (sender, queue), queued) =
+            (LinkId(self.last_id), mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
+        let task =
+            LinkTask { id, local: self.local.clone(), inputs: self.inputs.clone(), queue, queued: queued.clone() };
+        let entry = Entry {
+            queue: sender,
+            queued,
+            task: self.tasks.spawn(run(task)),
+            since: self.local.now().uptime,
+            dialled: None,
+            endpoint: None,
+            open: false,
+            peer: None,
+            attested: None,
+            greeted: false,
+            bare: false,
+            introduced: BTreeSet::new(),
+        };
+        (id, self.links.entry(id).or_insert(entry))
+    }
+}

@@ -1,0 +1,222 @@
+//! The task that holds a node's state. It performs what membership and gossip decide.
+
+mod circle;
+mod gossip;
+mod link;
+mod links;
+mod members;
+mod receive;
+mod replay;
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use as_gossip::{Bucket, Trail, Wants};
+use as_membership::Admitted;
+use as_store::{Batch, Flush, Store};
+use as_wire::ad::Endpoint;
+use as_wire::message::Message;
+use as_wire::{Bytes, GroupId, Millis, PeerId};
+use rand::rngs::StdRng;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use self::circle::Circle;
+use self::link::Input;
+use self::links::Links;
+use self::replay::Replay;
+use crate::listen::{Listening, Transports};
+use crate::protocol::Outlet;
+use crate::saved::{Seat, seat_key};
+use crate::{Error, Local, MemberStatus, Trouble};
+
+const TICK: Duration = Duration::from_millis(250);
+/// How long a stopping node waits for its protocols, and then for its links.
+const STOP_PATIENCE: Duration = Duration::from_secs(3);
+/// How many reads may wait for the driver before links stop reading.
+const INPUTS: usize = 64;
+
+pub(crate) enum Command {
+    Join { seat: Box<Seat>, admitted: Vec<Admitted>, remembered: bool, reply: oneshot::Sender<Result<(), Error>> },
+    Leave(GroupId, oneshot::Sender<Flush>),
+    Group(GroupId, GroupCommand),
+    Stop(oneshot::Sender<()>),
+}
+
+pub(crate) enum GroupCommand {
+    Register(Outlet, Pin<Box<dyn Future<Output = ()> + Send>>),
+    Publish { stream: String, items: Vec<Bytes>, tracking: Option<(Wants, u64)> },
+    Forward { stream: String, items: Vec<Bytes>, trail: Trail },
+    Send(PeerId, Message),
+    Admitted { deadline: Millis, reply: oneshot::Sender<Result<(), Trouble>> },
+    Members(oneshot::Sender<Vec<MemberStatus>>),
+    Sample(usize, oneshot::Sender<Vec<PeerId>>),
+}
+
+/// The way to the driver. It handles each command at once, so the queue stays short without a bound.
+#[derive(Clone)]
+pub(crate) struct Mailbox(pub(crate) mpsc::UnboundedSender<Command>);
+
+impl Mailbox {
+    pub(crate) fn tell(&self, command: Command) {
+        _ = self.0.send(command);
+    }
+
+    pub(crate) async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Result<T, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.tell(command(reply));
+        answer.await.map_err(|_| Error::Stopped)
+    }
+}
+
+pub(crate) struct Driver {
+    circles: BTreeMap<GroupId, Circle>,
+    host: Host,
+    replay: Replay,
+    strangers: Bucket,
+    protocols: JoinSet<()>,
+}
+
+/// What all of a node's groups share.
+struct Host {
+    local: Arc<Local>,
+    store: Arc<dyn Store>,
+    rng: StdRng,
+    links: Links,
+    advertised: Vec<Endpoint>,
+    plain: bool,
+    /// Answers to digests, which the protocols are still putting together.
+    answers: JoinSet<Option<(GroupId, PeerId, Message)>>,
+}
+
+impl Driver {
+    pub(crate) fn spawn(
+        local: Arc<Local>,
+        store: Arc<dyn Store>,
+        rng: StdRng,
+        transports: Transports,
+        listening: Listening,
+        plain: bool,
+        commands: mpsc::UnboundedReceiver<Command>,
+    ) -> AbortHandle {
+        let (sender, inputs) = mpsc::channel(INPUTS);
+        let links = Links::new(local.clone(), transports, listening.listeners, sender);
+        let host = Host { local, store, rng, links, advertised: listening.advertised, plain, answers: JoinSet::new() };
+        let strangers = Bucket::new(2_000, 1_000);
+        let driver =
+            Self { circles: BTreeMap::new(), host, replay: Replay::default(), strangers, protocols: JoinSet::new() };
+        tokio::spawn(driver.run(commands, inputs)).abort_handle()
+    }
+
+    async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>, mut inputs: mpsc::Receiver<Input>) {
+        let mut tick = interval(TICK);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let stopped = loop {
+            tokio::select! {
+                biased;
+                _ = tick.tick() => self.tick(),
+                command = commands.recv() => match command {
+                    Some(Command::Stop(stopped)) => break stopped,
+                    Some(command) => self.handle_command(command),
+                    None => return,
+                },
+                Some(Ok(Some((group, to, answer)))) = self.host.answers.join_next() => {
+                    self.handle_command(Command::Group(group, GroupCommand::Send(to, answer)));
+                }
+                Some(input) = inputs.recv() => self.handle_input(input),
+            }
+            self.settle();
+        };
+
+        drop(inputs);
+        self.circles.values_mut().for_each(|circle| circle.outlets.clear());
+        _ = timeout(STOP_PATIENCE, async { while self.protocols.join_next().await.is_some() {} }).await;
+        while let Ok(command) = commands.try_recv() {
+            self.handle_command(command);
+        }
+        self.protocols.shutdown().await;
+        _ = self.host.store.commit(Batch::default()).await;
+        self.host.links.drain(STOP_PATIENCE).await;
+        drop(self);
+        _ = stopped.send(());
+    }
+
+    fn handle_command(&mut self, command: Command) {
+        let host = &mut self.host;
+        match command {
+            Command::Join { seat, reply, .. } if self.circles.contains_key(&seat.founding.id()) => {
+                _ = reply.send(Err(Error::AlreadyJoined(seat.founding.id())));
+            }
+            Command::Join { seat, admitted, remembered, reply } => {
+                let circle = Circle::new(host, *seat, admitted, remembered);
+                self.circles.entry(circle.id.clone()).or_insert(circle).tick(host);
+                _ = reply.send(Ok(()));
+            }
+            Command::Leave(group, reply) => {
+                let members = self.circles.remove(&group).into_iter().flat_map(|circle| circle.member_ids());
+                members.for_each(|peer| self.release(&peer));
+                let mut batch = Batch::default();
+                batch.delete(seat_key(&group));
+                _ = reply.send(self.host.store.commit(batch));
+            }
+            Command::Group(group, command) => {
+                let Some(circle) = self.circles.get_mut(&group) else { return };
+                match command {
+                    GroupCommand::Register(outlet, task) => {
+                        self.protocols.spawn(task);
+                        circle.register(host, outlet);
+                    }
+                    GroupCommand::Publish { stream, items, tracking } => circle.publish(host, stream, items, tracking),
+                    GroupCommand::Forward { stream, items, trail } => circle.spread(host, stream, items, trail, None),
+                    GroupCommand::Send(to, message) => circle.send(host, &to, &message),
+                    GroupCommand::Admitted { deadline, reply } => circle.waiting.push((deadline, reply)),
+                    GroupCommand::Members(reply) => _ = reply.send(circle.statuses(host)),
+                    GroupCommand::Sample(count, reply) => {
+                        let sample = circle.view.sample(count, &mut host.rng);
+                        _ = reply.send(sample.into_iter().map(|member| member.id().clone()).collect());
+                    }
+                }
+            }
+            Command::Stop(_) => {}
+        }
+    }
+
+    fn tick(&mut self) {
+        let now = self.host.local.now();
+        self.circles.values_mut().for_each(|circle| circle.tick(&mut self.host));
+        self.replay.sweep(now.wall);
+        let circles = &self.circles;
+        self.host.links.sweep(now.uptime, |peer| circles.values().any(|circle| circle.view.member(peer).is_some()));
+        while let Some(ended) = self.protocols.try_join_next() {
+            if let Err(panic) = ended {
+                self.host.local.notice(format!("a protocol has failed: {panic}"));
+            }
+        }
+    }
+
+    /// Performs whatever the last event has made due, until nothing is.
+    fn settle(&mut self) {
+        loop {
+            let relinked = self.host.links.poll_changes();
+            let mut left = Vec::new();
+            for circle in self.circles.values_mut() {
+                relinked.iter().for_each(|peer| circle.relink(&mut self.host, peer));
+                circle.settle(&mut self.host, &mut left);
+            }
+            if left.is_empty() && relinked.is_empty() {
+                return;
+            }
+            left.iter().for_each(|peer| self.release(peer));
+        }
+    }
+
+    /// Closes the links to a peer that shares no group with this one any more.
+    fn release(&mut self, peer: &PeerId) {
+        if self.circles.values().all(|circle| circle.view.member(peer).is_none()) {
+            self.host.links.close_peer(peer);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The receive pipeline: what happens to an authenticated envelope, in order.
+
+use as_gossip::BUNDLES;
+use as_identity::Verified;
+use as_membership::{REFUSAL_PIPE, Refusal};
+use as_wire::message::{Ack, Message};
+use as_wire::{DRIFT, Envelope, Wire};
+
+use super::Driver;
+use super::circle::PEERS;
+use super::link::{Input, LinkId};
+use super::members::read_ad;
+use super::replay::MAX_AGE;
+use crate::{Dropped, Trouble};
+
+impl Driver {
+    pub(super) fn handle_input(&mut self, input: Input) {
+        match input {
+            Input::Accepted(link) => self.host.links.adopt(*link),
+            Input::Opened { link, endpoint, attested } => {
+                self.host.links.opened(link, endpoint.clone(), attested);
+                for circle in self.circles.values_mut() {
+                    if self.host.links.is_introduced(link, &circle.id) {
+                        circle.greet(&mut self.host, link);
+                        circle.note_trouble(Trouble::Silent(endpoint.clone()));
+                    }
+                }
+            }
+            Input::Closed { link, trouble } => {
+                for circle in self.circles.values_mut().filter(|it| self.host.links.is_introduced(link, &it.id)) {
+                    trouble.iter().for_each(|trouble| circle.note_trouble(trouble.clone()));
+                }
+                self.host.links.close(link);
+            }
+            Input::Envelopes { link, envelopes } => {
+                for envelope in envelopes {
+                    if let Err(cause) = self.receive(link, &envelope) {
+                        self.host.local.count(cause);
+                    }
+                }
+            }
+        }
+    }
+
+    fn receive(&mut self, link: LinkId, envelope: &Verified<Envelope>) -> Result<(), Dropped> {
+        let (host, from) = (&mut self.host, &envelope.from);
+        let (now, me) = (host.local.now(), host.local.id());
+        let message = envelope.message().map_err(|error| Dropped::from(&error))?;
+        if envelope.to.as_ref().is_some_and(|to| to != me) {
+            return Err(Dropped::Misaddressed);
+        }
+        let Some(circle) = self.circles.get_mut(&envelope.group) else {
+            self.refuse(link, envelope, &message, Refusal::WrongGroup);
+            return Err(Dropped::WrongGroup);
+        };
+        if from == me {
+            // A seed list that is shared by a whole fleet names this peer too.
+            host.links.dialled(link).into_iter().for_each(|contact| circle.view.handle_found(contact, me));
+            if let (None, Message::Rumor(_)) = (host.links.dialled(link), message) {
+                host.links.send(link, &circle.id, None, &Message::Ack(Ack::new(0, None)));
+            }
+            return Ok(());
+        }
+        // A refusal is read whatever its stamp, since the clock may be what it is about. It changes no state.
+        if let Message::PipeData(pipe) = &message
+            && pipe.capability == REFUSAL_PIPE
+        {
+            let refusal = Refusal::from_bytes(&pipe.payload).map_err(|error| Dropped::from(&error))?;
+            circle.note_trouble(Trouble::Refused(host.links.endpoint(link).ok_or(Dropped::Stranger)?, refusal));
+            return Ok(());
+        }
+        let is_member = circle.view.member(from).is_some();
+        if !(now.wall - MAX_AGE..=now.wall + DRIFT).contains(&envelope.stamp.millis) {
+            if is_member {
+                let minutes = (envelope.stamp.millis - now.wall).abs() / 60_000;
+                host.local.notice(format!("dropping frames from {from}: its clock is {minutes} minutes from this one"));
+            }
+            self.refuse(link, envelope, &message, Refusal::Clock);
+            return Err(Dropped::Clock);
+        }
+        if self.replay.has_seen(from, &envelope.stamp) {
+            return Err(Dropped::Replayed);
+        }
+        if !is_member && !self.strangers.take(1, now.uptime) {
+            return Err(Dropped::Stranger);
+        }
+        if is_member {
+            self.replay.note(from, &envelope.stamp);
+            host.local.observe(&envelope.stamp);
+            host.links.bind_if_unlinked(link, from);
+            circle.view.handle_heard(from, now);
+        }
+
+        match message {
+            Message::Rumor(ref rumor) if rumor.stream == PEERS => {
+                match circle.handle_ad(host, link, envelope, rumor.clone()) {
+                    Ok(()) if !is_member && circle.view.member(from).is_some() => {
+                        self.replay.note(from, &envelope.stamp)
+                    }
+                    Ok(()) => {}
+                    Err(_) if is_member => return Err(Dropped::RefusedItem),
+                    Err(refusal) => {
+                        self.refuse(link, envelope, &message, refusal);
+                        return Err(Dropped::Stranger);
+                    }
+                }
+            }
+            Message::ChannelHello(hello) => {
+                if hello.attested_remote == *host.local.id() && host.links.attested(link) == Some(from) {
+                    host.links.allow_bare(link, hello.accepts_bare);
+                }
+            }
+            Message::GroupAdWant => {
+                let founding = circle.seat.founding.signed().ok_or(Dropped::Unhandled)?;
+                host.links.send(link, &circle.id, Some(from), &Message::GroupAd(Box::new(founding.clone())));
+            }
+            Message::Ping(ping) if !is_member => {
+                host.links.send(link, &circle.id, Some(from), &Message::Ack(Ack::new(ping.nonce, None)));
+            }
+            _ if !is_member => return Err(Dropped::Stranger),
+            Message::Ping(_) | Message::PingReq(_) | Message::Ack(_) => {
+                circle.view.handle_probe(from, message, now, &mut host.rng);
+            }
+            _ => circle.handle_traffic(host, from.clone(), message, envelope.body.len())?,
+        }
+        Ok(())
+    }
+
+    /// If `message` is a peer's introduction, tells our operator why it failed, and the peer too if it can hear.
+    fn refuse(&mut self, link: LinkId, envelope: &Envelope, message: &Message, refusal: Refusal) {
+        let (host, from) = (&mut self.host, &envelope.from);
+        let Message::Rumor(rumor) = message else { return };
+        let Some(ad) = read_ad(&rumor.payload).filter(|ad| rumor.stream == PEERS && ad.issuer == *from) else { return };
+        if !self.strangers.take(1, host.local.now().uptime) {
+            return;
+        }
+        match refusal {
+            Refusal::WrongGroup => host.local.notice(format!("refused {from}: it asks for another group")),
+            _ => host.local.notice(format!("refused {from}: {refusal}")),
+        }
+        if !host.plain && ad.has_hint(BUNDLES) {
+            host.links.send(link, &envelope.group, Some(from), &Message::pipe(REFUSAL_PIPE, &refusal));
+        }
+    }
+}

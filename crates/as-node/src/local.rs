@@ -1,0 +1,151 @@
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Weak};
+
+use as_identity::Identity;
+use as_membership::Now;
+use as_store::{Batch, Store};
+use as_wire::{HybridClock, Millis, PeerId, Stamp, Wire, millis};
+use parking_lot::Mutex;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use tokio::sync::broadcast;
+use tokio::time::Instant;
+
+use crate::error::damaged;
+use crate::tally::Tally;
+use crate::{Clock, Dropped, Env, Error};
+
+const RESERVED_KEY: &[u8] = b"node/reserved";
+/// How far ahead stamps are reserved. A quick restart runs this far ahead of the wall clock at most.
+const RESERVE: Millis = 1_000;
+
+/// What the whole node shares: its identity, clocks, randomness, store and counters.
+pub struct Local {
+    identity: Identity,
+    clock: Arc<dyn Clock>,
+    started: Instant,
+    hybrid: Mutex<HybridClock>,
+    /// Stamps before this time are known, on disk, to have been used.
+    reserved: AtomicI64,
+    reserving: tokio::sync::Mutex<()>,
+    counter: AtomicI64,
+    rng: Mutex<StdRng>,
+    /// Weak, so that a forgotten handle does not keep a stopped node's store locked.
+    store: Weak<dyn Store>,
+    tally: Tally,
+}
+
+impl Local {
+    pub(crate) fn new(identity: Identity, env: &mut Env) -> Result<Self, Error> {
+        let mut hybrid = HybridClock::new(identity.id().clone().into());
+        if let Some(bytes) = env.store.get(RESERVED_KEY)? {
+            let reserved = Millis::from_bytes(&bytes).map_err(damaged)?;
+            hybrid
+                .observe(&Stamp { millis: reserved, counter: 0, node: identity.id().clone().into() }, env.clock.now());
+        }
+        Ok(Self {
+            identity,
+            clock: env.clock.clone(),
+            started: Instant::now(),
+            hybrid: Mutex::new(hybrid),
+            reserved: AtomicI64::new(0),
+            reserving: tokio::sync::Mutex::new(()),
+            counter: AtomicI64::new(1),
+            rng: Mutex::new(StdRng::from_rng(&mut env.rng)),
+            store: Arc::downgrade(&env.store),
+            tally: Tally::new(),
+        })
+    }
+
+    /// This peer's keys.
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// This peer's id.
+    pub fn id(&self) -> &PeerId {
+        self.identity.id()
+    }
+
+    /// The wall clock.
+    pub fn wall(&self) -> Millis {
+        self.clock.now()
+    }
+
+    /// The store, while the node runs.
+    pub fn store(&self) -> Result<Arc<dyn Store>, Error> {
+        self.store.upgrade().ok_or(Error::Stopped)
+    }
+
+    /// Draws from the node's random source.
+    pub fn random<T>(&self, draw: impl FnOnce(&mut StdRng) -> T) -> T {
+        draw(&mut self.rng.lock())
+    }
+
+    /// Rising stamps for things that last. They are reserved on disk first, so no restart can issue them again.
+    pub async fn stamps(&self, count: usize) -> Result<Vec<Stamp>, Error> {
+        let stamps: Vec<_> = {
+            let (mut hybrid, wall) = (self.hybrid.lock(), self.wall());
+            (0..count).map(|_| hybrid.issue(wall)).collect()
+        };
+        let latest = stamps.last().map_or(Millis::MIN, |stamp| stamp.millis);
+        if latest >= self.reserved.load(Ordering::Acquire) {
+            let _turn = self.reserving.lock().await;
+            if latest >= self.reserved.load(Ordering::Acquire) {
+                let mut batch = Batch::default();
+                batch.put(RESERVED_KEY, (latest + RESERVE).to_bytes());
+                let flushed = self.store()?.commit(batch);
+                flushed.await?;
+                self.reserved.store(latest + RESERVE, Ordering::Release);
+            }
+        }
+        Ok(stamps)
+    }
+
+    /// One of [`stamps`](Self::stamps).
+    pub async fn stamp(&self) -> Result<Stamp, Error> {
+        Ok(self.stamps(1).await?.remove(0))
+    }
+
+    /// A rising number for something stamped `stamp`. It keeps ahead of the stamps, so a restart never reuses one,
+    /// and below 2^53, so JavaScript reads it exactly.
+    pub fn counter(&self, stamp: &Stamp) -> i64 {
+        self.counter.fetch_max(stamp.millis * 1000, Ordering::Relaxed);
+        self.counter.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Moves the hybrid clock past a stamp from another peer.
+    pub fn observe(&self, stamp: &Stamp) {
+        self.hybrid.lock().observe(stamp, self.wall());
+    }
+
+    /// Counts something dropped.
+    pub fn count(&self, cause: impl Into<Dropped>) {
+        *self.tally.dropped.lock().entry(cause.into()).or_default() += 1;
+    }
+
+    /// How much was dropped, by cause.
+    pub fn dropped(&self) -> BTreeMap<Dropped, u64> {
+        self.tally.dropped.lock().clone()
+    }
+
+    /// Tells the operator something, as a `tracing` warning and through [`notices`](Self::notices).
+    pub fn notice(&self, text: String) {
+        self.tally.notice(text, self.now().uptime);
+    }
+
+    /// The notices from now on.
+    pub fn notices(&self) -> broadcast::Receiver<String> {
+        self.tally.notices.subscribe()
+    }
+
+    pub(crate) fn now(&self) -> Now {
+        Now { wall: self.wall(), uptime: millis(self.started.elapsed()) }
+    }
+
+    /// A stamp for an envelope, which nobody keeps.
+    pub(crate) fn passing_stamp(&self) -> Stamp {
+        self.hybrid.lock().issue(self.wall())
+    }
+}

@@ -1,0 +1,124 @@
+use std::sync::Arc;
+
+use as_identity::Identity;
+use as_membership::Founding;
+use as_store::Batch;
+use as_wire::GroupId;
+use as_wire::ad::{Endpoint, Policy};
+use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
+
+use crate::driver::{Command, Driver, Mailbox};
+use crate::join::{Origin, fetch_founding};
+use crate::listen::{Transports, bind};
+use crate::saved::{Seat, load_admitted};
+use crate::{Env, Error, Group, Join, Local, Refusal, Trouble};
+
+/// Where a node listens, and what it says of itself. The default is a dial-only peer.
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    /// The addresses to bind. With none, the peer is reached only on links that it opens.
+    pub listen: Vec<Endpoint>,
+    /// The addresses that others are to dial, where those differ from the bound ones.
+    pub advertise: Vec<Endpoint>,
+    /// Speaks wire 3 alone, as peers in other languages do: no hints, bundles, receipts or range sync.
+    pub plain: bool,
+}
+
+/// A running peer. Dropping it ends the peer at once; [`stop`](Self::stop) ends it in good order.
+pub struct Node {
+    local: Arc<Local>,
+    mailbox: Mailbox,
+    transports: Transports,
+    bound: Vec<Endpoint>,
+    advertised: Arc<[Endpoint]>,
+    driver: AbortHandle,
+}
+
+impl Node {
+    /// Binds the listeners and starts the driver, in no group yet.
+    pub async fn start(identity: Identity, mut env: Env, config: Config) -> Result<Self, Error> {
+        let local = Arc::new(Local::new(identity, &mut env)?);
+        let transports = Transports(env.transports.into());
+        let listening = bind(&config, &transports, &*env.store).await?;
+        let (bound, advertised) = (listening.bound.clone(), listening.advertised.clone().into());
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let driver =
+            Driver::spawn(local.clone(), env.store, env.rng, transports.clone(), listening, config.plain, inbox);
+        Ok(Self { local, mailbox: Mailbox(commands), transports, bound, advertised, driver })
+    }
+
+    /// The node's identity, clocks and counters.
+    pub fn local(&self) -> &Arc<Local> {
+        &self.local
+    }
+
+    /// The bound addresses, with real ports.
+    pub fn listening(&self) -> &[Endpoint] {
+        &self.bound
+    }
+
+    /// The groups that the store remembers, oldest first. [`Join::id`] resumes one.
+    pub fn remembered(&self) -> Result<Vec<Founding>, Error> {
+        Ok(Seat::load_all(&*self.local.store()?)?.into_iter().map(|seat| seat.founding).collect())
+    }
+
+    /// Enters a group and starts dialling its contacts. [`Group::admitted`] waits for a member to answer.
+    ///
+    /// The store remembers a group that has members to dial once one of them admits this peer, and any other at once.
+    pub async fn join(&self, join: Join) -> Result<Group, Error> {
+        join.seeds.iter().try_for_each(|seed| self.transports.find(seed).map(drop))?;
+        let store = self.local.store()?;
+        let stored = join.group().map(|group| Seat::load(&*store, &group)).transpose()?.flatten();
+        let mut seat = match stored.clone() {
+            Some(seat) => seat,
+            None => {
+                let founding = self.founding(&join).await?;
+                Seat { founding, credential: None, ticket: None, contacts: Vec::new(), since: self.local.wall() }
+            }
+        };
+        // What the store knows of a member is newer than what a ticket says, so it comes last.
+        seat.contacts.splice(..0, join.contacts());
+        // A start-up script may go on passing a ticket long after it has run out.
+        if let Origin::Ticket(ticket) = &join.origin
+            && (seat.credential.is_none() || ticket.expires() >= self.local.wall())
+        {
+            seat.credential = Some(ticket.credential(self.local.id()));
+            seat.ticket = ticket.may_invite().then(|| ticket.clone()).or(seat.ticket);
+        }
+        seat.credential = join.credential.or(seat.credential);
+        let needs_credential =
+            seat.founding.policy() == Policy::Invite && seat.founding.founder() != Some(self.local.id());
+        if let Some(seed) = join.seeds.first().filter(|_| needs_credential && seat.credential.is_none()) {
+            return Err(Trouble::Refused(seed.clone(), Refusal::NoCredential).into());
+        }
+
+        let id: GroupId = seat.founding.id();
+        let remembered = stored.is_some() || seat.contacts.is_empty();
+        let group = Group::new(&seat, self.local.clone(), self.mailbox.clone(), self.advertised.clone());
+        let admitted = load_admitted(&*store, &id)?;
+        self.mailbox.ask(|reply| Command::Join { seat: Box::new(seat), admitted, remembered, reply }).await??;
+        store.commit(Batch::default()).await?;
+        Ok(group)
+    }
+
+    /// Lets the protocols finish, sends what is queued, and flushes the store.
+    pub async fn stop(&self) {
+        _ = self.mailbox.ask(Command::Stop).await;
+    }
+
+    async fn founding(&self, join: &Join) -> Result<Founding, Error> {
+        Ok(match &join.origin {
+            Origin::New(name, policy) => Founding::sign(self.local.identity(), name, *policy, self.local.wall()),
+            Origin::Text(text) => Founding::Text(text.clone()),
+            Origin::Ticket(ticket) => ticket.founding().clone(),
+            Origin::Id(group) => fetch_founding(&self.local, &self.transports, group, &join.seeds).await?,
+        })
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.driver.abort();
+    }
+}

@@ -1,0 +1,87 @@
+//! What a node stores about each group, so that it resumes after a restart.
+
+use as_identity::verify_founding;
+use as_membership::{Admitted, Contact, Credential, Founding, Ticket};
+use as_store::{Batch, Store};
+use as_wire::ad::SignedGroupAd;
+use as_wire::{Bytes, GroupId, Millis, PeerId, Wire, record};
+
+use crate::Error;
+use crate::error::damaged;
+
+const GROUPS: &str = "node/group/";
+
+/// This peer's place in one group.
+#[derive(Debug, Clone)]
+pub(crate) struct Seat {
+    pub(crate) founding: Founding,
+    pub(crate) credential: Option<Credential>,
+    /// Kept only when it lets this peer invite others.
+    pub(crate) ticket: Option<Ticket>,
+    pub(crate) contacts: Vec<Contact>,
+    pub(crate) since: Millis,
+}
+
+record! {
+    struct StoredSeat {
+        text: Option<String> = "text" optional,
+        signed: Option<SignedGroupAd> = "signed" optional,
+        credential: Option<String> = "credential" optional,
+        ticket: Option<String> = "ticket" optional,
+        contacts: Vec<Contact> = "contacts",
+        since: Millis = "since",
+    }
+}
+
+impl Seat {
+    /// Every stored seat, oldest first.
+    pub(crate) fn load_all(store: &dyn Store) -> Result<Vec<Self>, Error> {
+        let mut seats =
+            store.scan(GROUPS.as_bytes()).map(|pair| Self::decode(&pair?.1)).collect::<Result<Vec<_>, _>>()?;
+        seats.sort_by_key(|seat| seat.since);
+        Ok(seats)
+    }
+
+    pub(crate) fn load(store: &dyn Store, group: &GroupId) -> Result<Option<Self>, Error> {
+        store.get(seat_key(group).as_bytes())?.as_ref().map(Self::decode).transpose()
+    }
+
+    pub(crate) fn save(&self, batch: &mut Batch) {
+        let stored = StoredSeat {
+            text: if let Founding::Text(text) = &self.founding { Some(text.clone()) } else { None },
+            signed: self.founding.signed().cloned(),
+            credential: self.credential.as_ref().map(Credential::to_string),
+            ticket: self.ticket.as_ref().map(Ticket::to_string),
+            contacts: self.contacts.clone(),
+            since: self.since,
+        };
+        batch.put(seat_key(&self.founding.id()), stored.to_bytes());
+    }
+
+    fn decode(bytes: &Bytes) -> Result<Self, Error> {
+        let stored = StoredSeat::from_bytes(bytes).map_err(damaged)?;
+        Ok(Self {
+            founding: match stored.signed {
+                Some(signed) => verify_founding(signed).map_err(damaged)?.into(),
+                None => Founding::Text(stored.text.ok_or_else(|| damaged("a group has no founding"))?),
+            },
+            credential: stored.credential.map(|text| text.parse()).transpose().map_err(damaged)?,
+            ticket: stored.ticket.map(|text| text.parse()).transpose().map_err(damaged)?,
+            contacts: stored.contacts,
+            since: stored.since,
+        })
+    }
+}
+
+pub(crate) fn seat_key(group: &GroupId) -> String {
+    format!("{GROUPS}{group}")
+}
+
+pub(crate) fn admitted_key(group: &GroupId, peer: &PeerId) -> String {
+    format!("node/admitted/{group}/{peer}")
+}
+
+pub(crate) fn load_admitted(store: &dyn Store, group: &GroupId) -> Result<Vec<Admitted>, Error> {
+    let prefix = format!("node/admitted/{group}/");
+    store.scan(prefix.as_bytes()).map(|pair| Admitted::from_bytes(&pair?.1).map_err(damaged)).collect()
+}

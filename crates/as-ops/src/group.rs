@@ -1,0 +1,99 @@
+//! `status` and `invite`.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use as_node::Invitation;
+use as_space::SpaceStatus;
+use as_wire::ad::Endpoint;
+use as_wire::{GroupId, PeerId, Timestamp};
+use serde::Serialize;
+
+use crate::session::Output;
+use crate::{Error, Ops};
+
+/// A group as one peer sees it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// This peer.
+    pub peer: PeerId,
+    /// The group.
+    pub group: GroupId,
+    /// Every member, this peer first.
+    pub members: Vec<MemberStatus>,
+    /// The spaces that hold anything.
+    pub spaces: Vec<SpaceStatus>,
+    /// How many frames and items this peer has dropped, by cause.
+    pub dropped: BTreeMap<&'static str, u64>,
+}
+
+/// One member.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct MemberStatus {
+    /// Its id.
+    pub peer: PeerId,
+    /// Where it listens; nowhere if it is dial-only.
+    pub endpoints: Vec<String>,
+    /// `self`; `attested` or `signed` for an open link; `suspect` if it has missed a probe; else `none`.
+    pub link: &'static str,
+}
+
+impl Ops {
+    /// Members and spaces.
+    pub async fn status(&self) -> Result<Status, Error> {
+        let local = self.group.local();
+        let member = |peer, endpoints: &[Endpoint], link| MemberStatus {
+            peer,
+            endpoints: endpoints.iter().map(Endpoint::to_string).collect(),
+            link,
+        };
+        let mut members = vec![member(local.id().clone(), self.group.endpoints(), "self")];
+        for other in self.group.members().await? {
+            let link = match other {
+                _ if other.suspect => "suspect",
+                _ if !other.linked => "none",
+                _ if other.attested => "attested",
+                _ => "signed",
+            };
+            members.push(member(other.ad.issuer, &other.ad.endpoints, link));
+        }
+        let dropped = local.dropped().into_iter().map(|(cause, count)| (cause.as_str(), count)).collect();
+        Ok(Status {
+            peer: local.id().clone(),
+            group: self.group.id().clone(),
+            members,
+            spaces: self.spaces.status().await?,
+            dropped,
+        })
+    }
+
+    pub(crate) async fn invite(
+        &self,
+        expires: Duration,
+        fleet: bool,
+        delegate: bool,
+        out: &Output,
+    ) -> Result<(), Error> {
+        let ticket = self.group.invite(Invitation { expires, fleet, delegate }).await?;
+        if ticket.contacts().iter().flat_map(|contact| &contact.endpoints).all(is_loopback) {
+            out.note("every address in this ticket is loopback, so it works only on this machine; for others, restart with --listen tls://0.0.0.0:7460").await?;
+        }
+        if self.group.founding().founder() != Some(self.group.local().id()) {
+            let until = Timestamp::from_millis(ticket.expires());
+            out.note(format!(
+                "this ticket shares this peer's delegation: it admits any number of peers, until {until}"
+            ))
+            .await?;
+        }
+        out.data(&ticket.to_string()).await
+    }
+}
+
+/// Whether only this machine can reach an endpoint.
+pub fn is_loopback(endpoint: &Endpoint) -> bool {
+    let socket = endpoint.address.parse::<SocketAddr>();
+    socket.map_or(endpoint.address.starts_with("localhost:"), |socket| socket.ip().to_canonical().is_loopback())
+}

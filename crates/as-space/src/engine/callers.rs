@@ -1,0 +1,89 @@
+//! Those who wait for a task's outcome.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use as_wire::EntryId;
+use tokio::time::Instant;
+
+use super::acks::{Acks, Due};
+use super::deadline;
+use crate::replica::{Phase, Replica};
+use crate::spaces::Reply;
+use crate::{Error, Outcome};
+
+/// A wire-3 member relays a result and its completion apart, so the result may come this much later.
+const STRAGGLER: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Callers {
+    waiting: BTreeMap<EntryId, Vec<Caller>>,
+    /// How many tasks were waited on after those who had gone were last cleared out.
+    cleared: usize,
+    /// The tasks to look at in this turn.
+    woken: Vec<EntryId>,
+    /// Tasks completed with no result so far, and when to stop expecting one.
+    bare: BTreeMap<EntryId, Instant>,
+}
+
+struct Caller {
+    wait: bool,
+    reply: Reply<Option<Outcome>>,
+}
+
+impl Callers {
+    pub(super) fn add(&mut self, task: EntryId, wait: bool, reply: Reply<Option<Outcome>>) {
+        if self.waiting.len() > 2 * self.cleared + 1024 {
+            self.waiting.retain(|_, callers| callers.iter().any(|caller| !caller.reply.is_closed()));
+            self.cleared = self.waiting.len();
+        }
+        let callers = self.waiting.entry(task).or_default();
+        callers.retain(|caller| !caller.reply.is_closed());
+        callers.push(Caller { wait, reply });
+        self.woken.push(task);
+    }
+
+    pub(super) fn wake(&mut self, task: EntryId) {
+        if self.waiting.contains_key(&task) {
+            self.woken.push(task);
+        }
+    }
+
+    pub(super) fn serve(&mut self, replica: &mut Replica, stragglers: bool, acks: &mut Acks) -> Result<(), Error> {
+        let now = Instant::now();
+        self.woken.extend(self.bare.iter().filter(|(_, until)| **until <= now).map(|(&task, _)| task));
+        for task in std::mem::take(&mut self.woken) {
+            let Some(callers) = self.waiting.remove(&task) else { continue };
+            let results = replica.results(task).into_iter().map(|id| replica.row(id)).collect::<Result<Vec<_>, _>>()?;
+            let outcome = match replica.phase(task) {
+                _ if !results.is_empty() => Some(Outcome::of_results(&results)),
+                Phase::Completed
+                    if stragglers && now < *self.bare.entry(task).or_insert_with(|| deadline(STRAGGLER)) =>
+                {
+                    None
+                }
+                Phase::Completed => Some(Ok(Outcome::Done(Vec::new()))),
+                Phase::Withdrawn | Phase::Superseded => Some(Ok(Outcome::Cancelled)),
+                Phase::Expired => Some(Ok(Outcome::Expired)),
+                _ => None,
+            };
+            for caller in callers {
+                match &outcome {
+                    Some(outcome) => acks.after_flush(Due::Outcome(caller.reply, outcome.clone())),
+                    None if caller.wait => self.waiting.entry(task).or_default().push(caller),
+                    None => _ = caller.reply.send(Ok(None)),
+                }
+            }
+        }
+        self.bare.retain(|task, _| self.waiting.contains_key(task));
+        Ok(())
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Instant> {
+        self.bare.values().copied().min()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+}

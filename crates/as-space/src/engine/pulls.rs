@@ -1,0 +1,209 @@
+//! Anti-entropy for the spaces, and whether this peer has caught up since it started.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use as_node::{Event, Group};
+use as_wire::message::Message;
+use as_wire::{Bytes, EntryId, PeerId, TextMap, Wire};
+use tokio::time::Instant;
+
+use super::{Engine, STREAM, deadline};
+use crate::Error;
+use crate::replica::FRAME_ROOM;
+use crate::sync::{ANSWER_PIPE, ASK_PIPE, Answering, Ask, Range};
+
+/// How long a starting peer expects a member to turn up, and how long a wire-3 member gets to answer a digest.
+/// Wire 3 has no answer for "nothing differs".
+const BRIEF: Duration = Duration::from_millis(750);
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+const RANGES_PER_ASK: usize = 64;
+
+pub(super) struct Pulls {
+    group: Group,
+    /// The members in reach, and whether each speaks range sync.
+    partners: BTreeMap<PeerId, bool>,
+    /// One pull runs at a time, so that a newcomer does not fetch everything from everyone.
+    current: Option<Pull>,
+    queue: VecDeque<PeerId>,
+    serial: i64,
+    /// Whether some member has told this peer all that it knows, since the start.
+    synced: bool,
+    /// Reads wait until then for an answer that may come; and whether silence then counts as one.
+    expecting: Option<(Instant, bool)>,
+    /// Where the next page for a wire-3 member starts, by member and space.
+    cursors: BTreeMap<(PeerId, String), EntryId>,
+}
+
+struct Pull {
+    partner: PeerId,
+    open: Vec<Range>,
+    /// When to give up on the question that is out.
+    asked: Option<Instant>,
+}
+
+impl Pulls {
+    pub(super) fn new(group: Group) -> Self {
+        let (partners, queue, cursors) = Default::default();
+        Self { group, partners, current: None, queue, serial: 0, synced: false, expecting: None, cursors }
+    }
+
+    pub(super) fn start_waiting(&mut self) {
+        self.expecting = self.group.expects_company().then(|| (deadline(BRIEF), false));
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    /// Whether reads should wait, because what this peer holds is about to be brought up to date.
+    pub(super) fn is_catching_up(&self) -> bool {
+        self.expecting.is_some() || !self.synced && self.current.is_some()
+    }
+
+    pub(super) fn has_plain_partner(&self) -> bool {
+        self.partners.values().any(|extended| !extended)
+    }
+
+    pub(super) fn handle_answer(&mut self, from: &PeerId, serial: i64, open: Vec<Range>) {
+        if let Some(pull) = self.current.as_mut().filter(|pull| pull.partner == *from && serial == self.serial) {
+            pull.open.extend(open.into_iter().rev());
+            pull.asked = None;
+        }
+    }
+
+    pub(super) fn handle_plain_answer(&mut self) {
+        if self.expecting.take_if(|(_, asked)| *asked).is_some() {
+            self.synced = true;
+        }
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Instant> {
+        self.current.iter().filter_map(|pull| pull.asked).chain(self.expecting.map(|(until, _)| until)).min()
+    }
+
+    fn ask(&mut self, partner: PeerId, open: Vec<Range>, all: bool, ranges: Vec<Range>) {
+        self.serial += 1;
+        self.group.send(partner.clone(), Message::pipe(ASK_PIPE, &Ask { serial: self.serial, all, ranges }));
+        self.current = Some(Pull { partner, open, asked: Some(deadline(ANSWER_PATIENCE)) });
+    }
+
+    fn expect_plain_answer(&mut self) {
+        if !self.partners.values().any(|&extended| extended) {
+            self.expecting = Some((deadline(BRIEF), true));
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn handle_sync(&mut self, event: Event) -> Result<(), Error> {
+        match event {
+            Event::Round { partner, extended } => {
+                self.pulls.partners.insert(partner.clone(), extended);
+                if !extended {
+                    if !self.pulls.synced && self.pulls.expecting.is_none_or(|(_, asked)| !asked) {
+                        self.pulls.expect_plain_answer();
+                    }
+                    let names: Vec<_> = self.spaces.keys().cloned().collect();
+                    names.iter().try_for_each(|name| self.send_digest(&partner, name))?;
+                } else if !self.pulls.queue.contains(&partner) {
+                    self.pulls.queue.push_back(partner);
+                }
+            }
+            Event::Lost(peer) => {
+                self.pulls.partners.remove(&peer);
+                self.pulls.queue.retain(|partner| *partner != peer);
+                self.pulls.current.take_if(|pull| pull.partner == peer);
+                self.pulls.cursors.retain(|(asker, _), _| *asker != peer);
+            }
+            Event::Digests { from, digests, reply } => _ = reply.send(self.answer_digests(&from, digests)?),
+            Event::Pipe { from, payload, .. } => match Ask::from_bytes(&payload) {
+                Ok(ask) => self.answer_ask(from, ask)?,
+                Err(error) => self.group.local().count(&error),
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Asks the current pull's next question, or starts the next pull.
+    pub(super) fn advance_pulls(&mut self) {
+        let now = Instant::now();
+        if let Some((_, asked)) = self.pulls.expecting.take_if(|(until, _)| *until <= now) {
+            self.pulls.synced |= asked;
+        }
+        self.pulls.current.take_if(|pull| pull.asked.is_some_and(|patience| patience <= now));
+        if let Some(Pull { partner, mut open, .. }) = self.pulls.current.take_if(|pull| pull.asked.is_none()) {
+            if open.is_empty() {
+                (self.pulls.synced, self.pulls.expecting) = (true, None);
+            } else {
+                let next = open.split_off(open.len().saturating_sub(RANGES_PER_ASK));
+                let refine = |range: Range| {
+                    self.open(&range.space).map(|space| range.refine(&space.replica)).unwrap_or_default()
+                };
+                let ranges = next.into_iter().rev().flat_map(refine).collect();
+                self.pulls.ask(partner, open, false, ranges);
+            }
+        }
+        if self.pulls.current.is_none()
+            && let Some(partner) = self.pulls.queue.pop_front()
+        {
+            let ranges = self.spaces.iter().map(|(name, space)| Range::whole(name).summed(&space.replica)).collect();
+            self.pulls.ask(partner, Vec::new(), true, ranges);
+        }
+    }
+
+    /// A wire-3 member answers only for the spaces that it is asked about, so a newly used one is asked for now.
+    pub(super) fn pull_new_space(&mut self, name: &str) -> Result<(), Error> {
+        let plain = self.pulls.partners.iter().filter(|(_, extended)| !**extended);
+        for partner in plain.map(|(partner, _)| partner.clone()).take(3).collect::<Vec<_>>() {
+            self.send_digest(&partner, name)?;
+            self.pulls.expect_plain_answer();
+        }
+        Ok(())
+    }
+
+    fn send_digest(&mut self, partner: &PeerId, name: &str) -> Result<(), Error> {
+        match self.open(name)?.replica.digest()? {
+            Some(digest) => {
+                self.group.send(partner.clone(), Message::digests([(format!("{STREAM}{name}"), digest)].into()))
+            }
+            None => self.group.local().notice(format!(
+                "space {name:?} is too large for a wire-3 digest, so what {partner} writes arrives only by rumor"
+            )),
+        }
+        Ok(())
+    }
+
+    fn answer_digests(&mut self, from: &PeerId, digests: TextMap<Bytes>) -> Result<TextMap<Bytes>, Error> {
+        // A page may overrun by one task and its results.
+        let (mut deltas, mut room) = (TextMap::new(), FRAME_ROOM / 2);
+        for (stream, digest) in digests {
+            let key = (from.clone(), stream[STREAM.len()..].to_owned());
+            let start = self.pulls.cursors.remove(&key).unwrap_or(EntryId::MIN);
+            let Ok(space) = self.open(&key.1) else { continue };
+            let (delta, next) = space.replica.lacking(&digest, start, room)?;
+            self.pulls.cursors.extend(next.map(|next| (key, next)));
+            room = room.saturating_sub(delta.len());
+            deltas.extend((!delta.is_empty()).then_some((stream, delta)));
+        }
+        Ok(deltas)
+    }
+
+    fn answer_ask(&mut self, from: PeerId, mut ask: Ask) -> Result<(), Error> {
+        if ask.all {
+            let named: std::collections::BTreeSet<_> = ask.ranges.iter().map(|range| range.space.clone()).collect();
+            ask.ranges
+                .extend(self.spaces.keys().filter(|name| !named.contains(&***name)).map(|name| Range::whole(name)));
+        }
+        let mut answering = Answering::default();
+        for range in &ask.ranges {
+            if let Some(space) = self.spaces.get_mut(range.space.as_str()) {
+                answering.add(range, &mut space.replica)?;
+            }
+        }
+        answering.answer.serial = ask.serial;
+        self.group.send(from, Message::pipe(ANSWER_PIPE, &answering.answer));
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! Entries on their way in and on their way out.
+
+use std::time::Duration;
+
+use as_wire::payload::Value;
+use as_wire::{AgentId, Bytes, EntryId, Millis, Stamp, Symbol, TextMap};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Error;
+use crate::replica::Row;
+
+/// The most bytes in an entry's encoded payload.
+pub const MAX_PAYLOAD_BYTES: usize = 65_536;
+const MAX_TAG_BYTES: usize = 8_192;
+const DEFAULT_LEASE: Duration = Duration::from_hours(7 * 24);
+/// Tags that start so are the fabric's own.
+pub(crate) const RESERVED: &str = "aspace:";
+
+/// A Rust type that can be an entry.
+pub trait Entry: Serialize + DeserializeOwned + Send + 'static {
+    /// The name under which every peer, in any language, knows this type, such as `shop.Order#v1`.
+    ///
+    /// It is compared exactly. Give a new version to a change that old readers could not decode.
+    const SCHEMA: &'static str;
+}
+
+/// Implements [`Entry`] for types: `entry!(Order = "shop.Order#v1", Receipt = "shop.Receipt#v1");`.
+#[macro_export]
+macro_rules! entry {
+    ($($type:ty = $schema:literal),+ $(,)?) => {$(
+        impl $crate::Entry for $type {
+            const SCHEMA: &'static str = $schema;
+        }
+    )+};
+}
+
+/// An entry that is ready to be written, with its tags and lease.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Draft {
+    pub(crate) schema: Symbol,
+    pub(crate) payload: Bytes,
+    pub(crate) tags: TextMap,
+    pub(crate) lease: Duration,
+}
+
+impl Draft {
+    /// A draft with no tags and a lease of seven days.
+    pub fn new<T: Entry>(entry: &T) -> Result<Self, Error> {
+        Self::named(T::SCHEMA, &Value::of(entry)?)
+    }
+
+    /// A draft of a type that is known only at run time.
+    pub fn named(schema: &str, value: &Value) -> Result<Self, Error> {
+        let draft = Self::unlimited(schema, value)?;
+        if draft.payload.len() > MAX_PAYLOAD_BYTES { Err(Error::TooLarge(draft.payload.len())) } else { Ok(draft) }
+    }
+
+    /// Adds a tag. Tags are indexed, and travel in the clear.
+    pub fn tag(mut self, key: impl Into<String>, value: impl Into<String>) -> Result<Self, Error> {
+        let key = key.into();
+        if key.is_empty() || key.starts_with(RESERVED) {
+            return Err(Error::Invalid(format!("a tag's key cannot be empty or start with `{RESERVED}`")));
+        }
+        self.tags.insert(key, value.into());
+        if self.tags.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_TAG_BYTES {
+            return Err(Error::Invalid(format!("an entry's tags cannot take over {MAX_TAG_BYTES} bytes")));
+        }
+        Ok(self)
+    }
+
+    /// Sets how long the entry lasts.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// For the fabric's own entries, which may have to hold a whole user entry.
+    pub(crate) fn unlimited(schema: &str, value: &Value) -> Result<Self, Error> {
+        Ok(Self { schema: schema.parse()?, payload: value.encode()?, tags: TextMap::new(), lease: DEFAULT_LEASE })
+    }
+}
+
+/// What a take can be completed with: nothing (`()`), an [`Entry`], a [`Draft`], or an `Option` or `Vec` of those.
+pub trait IntoDrafts {
+    /// The entries to write.
+    fn into_drafts(self) -> Result<Vec<Draft>, Error>;
+}
+
+impl IntoDrafts for () {
+    fn into_drafts(self) -> Result<Vec<Draft>, Error> {
+        Ok(Vec::new())
+    }
+}
+
+impl IntoDrafts for Draft {
+    fn into_drafts(self) -> Result<Vec<Draft>, Error> {
+        Ok(vec![self])
+    }
+}
+
+impl<T: Entry> IntoDrafts for T {
+    fn into_drafts(self) -> Result<Vec<Draft>, Error> {
+        Draft::new(&self)?.into_drafts()
+    }
+}
+
+impl<T: IntoDrafts> IntoDrafts for Option<T> {
+    fn into_drafts(self) -> Result<Vec<Draft>, Error> {
+        self.map_or(Ok(Vec::new()), T::into_drafts)
+    }
+}
+
+impl<T: IntoDrafts> IntoDrafts for Vec<T> {
+    fn into_drafts(self) -> Result<Vec<Draft>, Error> {
+        Ok(self.into_iter().map(T::into_drafts).collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
+    }
+}
+
+/// An acknowledged write or completion.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Written {
+    /// The entry written, or the task completed.
+    pub id: EntryId,
+    /// On how many disks it is known to be flushed: this peer's, if durable, and one other member's, if in reach.
+    pub copies: u8,
+}
+
+/// An entry that was read, taken or announced.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Found<T> {
+    /// Its id.
+    pub id: EntryId,
+    /// Its schema name.
+    pub schema: Symbol,
+    /// Its payload.
+    pub entry: T,
+    /// Its tags.
+    pub tags: TextMap,
+    /// Who wrote it.
+    pub issuer: AgentId,
+    /// When.
+    pub issued: Stamp,
+    /// When its write lease ends, in milliseconds since the Unix epoch.
+    pub expires: Millis,
+    /// Whether the agent's own certified key signed it, rather than its peer's.
+    pub agent_attested: bool,
+}
+
+impl<T> Found<T> {
+    pub(crate) fn of(row: &Row, decode: fn(&Bytes) -> Result<T, as_wire::Error>) -> Result<Self, Error> {
+        let state = row.state.as_deref().ok_or(as_wire::Error::Missing("state"))?;
+        let record = &state.record;
+        Ok(Self {
+            id: record.id,
+            schema: record.schema.clone(),
+            entry: decode(record.payload.as_ref().ok_or(as_wire::Error::Missing("payload"))?)?,
+            tags: record.tags.clone(),
+            issuer: record.issuer.clone(),
+            issued: record.issued.clone(),
+            expires: row.expires(),
+            agent_attested: state.record_certificate.is_some(),
+        })
+    }
+}
+
+impl Found<Value> {
+    /// Reads the payload as a `T`.
+    pub fn to<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        Ok(self.entry.to()?)
+    }
+}

@@ -1,0 +1,50 @@
+use as_wire::EntryId;
+
+use crate::{MAX_PAYLOAD_BYTES, Refused};
+
+/// Why an operation on a space failed.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A value cannot be a payload, a payload cannot be read as the type asked for, or a name is not valid.
+    #[error(transparent)]
+    Data(#[from] as_wire::Error),
+    /// A payload is over [`MAX_PAYLOAD_BYTES`].
+    #[error("the entry takes {0} bytes, and the limit is {MAX_PAYLOAD_BYTES}; store the bulk elsewhere and name it")]
+    TooLarge(usize),
+    /// An argument is outside what the space allows.
+    #[error("{0}")]
+    Invalid(String),
+    /// The entry is completed, withdrawn, expired or unknown.
+    #[error("entry {0} is not live")]
+    NotLive(EntryId),
+    /// Only the peer that wrote an entry may renew or cancel it.
+    #[error("entry {0} was written by another peer")]
+    NotIssuer(EntryId),
+    /// The take has lapsed, another has won the entry, or the entry was withdrawn.
+    #[error("the take of {0} has lapsed or was lost")]
+    TakeLost(EntryId),
+    /// A call's task has not given the result that was asked for.
+    #[error("task {task} gave no result: {why}")]
+    NoResult {
+        /// The task.
+        task: EntryId,
+        /// How it ended, or that it has not.
+        why: String,
+    },
+    /// A subscriber fell so far behind that events were about to be lost.
+    #[error("the subscriber fell too far behind; subscribe again, and read what it missed")]
+    Lagged,
+    /// A replica will not accept a delta.
+    #[error(transparent)]
+    Refused(#[from] Refused),
+    /// The peer has stopped, or its store has failed.
+    #[error(transparent)]
+    Node(#[from] as_node::Error),
+}
+
+impl From<as_store::Error> for Error {
+    fn from(error: as_store::Error) -> Self {
+        Self::Node(error.into())
+    }
+}

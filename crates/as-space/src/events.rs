@@ -1,0 +1,99 @@
+//! Leased subscriptions to what happens in a space.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use as_wire::AgentId;
+use serde::Serialize;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+
+use crate::engine::deadline;
+use crate::replica::Row;
+use crate::template::Pattern;
+use crate::{Error, Found, Template};
+
+/// How many events may wait for a subscriber.
+const BACKLOG: usize = 32_768;
+
+/// What happened to an entry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EventKind {
+    /// It was first seen, live.
+    Written,
+    /// A take on this peer won it, or another peer claimed it.
+    Taken,
+    /// It was completed.
+    Completed,
+    /// Its write lease ended, or it was withdrawn or superseded.
+    Expired,
+    /// Its claim lapsed or was released, and it is available again.
+    Reappeared,
+}
+
+/// Something that this replica saw happen.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Event<T> {
+    /// What happened.
+    pub kind: EventKind,
+    /// To which entry.
+    pub found: Found<T>,
+    /// The claim's holder for `Taken` and `Completed`, else the entry's issuer.
+    pub actor: AgentId,
+}
+
+/// Events that match a template, from the moment of subscribing until the lease ends.
+pub struct Subscription<T> {
+    template: Template<T>,
+    events: mpsc::Receiver<Result<(EventKind, Row), Error>>,
+    expires: Instant,
+}
+
+/// The engine's end of a subscription.
+pub(crate) struct Subscriber {
+    pattern: Arc<Pattern>,
+    events: mpsc::Sender<Result<(EventKind, Row), Error>>,
+}
+
+impl<T> Subscription<T> {
+    pub(crate) fn new(template: Template<T>, lease: Duration) -> (Self, Subscriber) {
+        let (sender, events) = mpsc::channel(BACKLOG);
+        let subscriber = Subscriber { pattern: template.pattern.clone(), events: sender };
+        (Self { template, events, expires: deadline(lease) }, subscriber)
+    }
+
+    /// The next event, or `None` once the lease has ended. Cancel safe.
+    pub async fn next(&mut self) -> Result<Option<Event<T>>, Error> {
+        let next = timeout_at(self.expires, self.events.recv()).await.ok().filter(|_| Instant::now() < self.expires);
+        let Some(next) = next else {
+            self.events.close();
+            return Ok(None);
+        };
+        let (kind, row) = next.ok_or(as_node::Error::Stopped)??;
+        let found = Found::of(&row, self.template.decode)?;
+        let holder = row.claim().filter(|_| matches!(kind, EventKind::Taken | EventKind::Completed));
+        Ok(Some(Event { kind, actor: holder.map_or(&found.issuer, |claim| &claim.holder).clone(), found }))
+    }
+
+    /// Makes the subscription last `lease` from now. Fails, with `false`, if it has already ended.
+    pub fn renew(&mut self, lease: Duration) -> bool {
+        let running = Instant::now() < self.expires;
+        if running {
+            self.expires = deadline(lease);
+        }
+        running
+    }
+}
+
+impl Subscriber {
+    /// Passes on an event if it matches, and says whether the subscription goes on.
+    pub(crate) fn offer(&self, kind: EventKind, row: &Row) -> bool {
+        if !row.record().is_some_and(|record| self.pattern.matches(record) == Ok(true)) {
+            return !self.events.is_closed();
+        }
+        let room = self.events.capacity() > 1;
+        self.events.try_send(if room { Ok((kind, row.clone())) } else { Err(Error::Lagged) }).is_ok() && room
+    }
+}

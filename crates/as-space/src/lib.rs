@@ -1,0 +1,55 @@
+//! A signed, leased, replicated tuple space.
+//!
+//! Peers [write](Space::write) entries, [read](Space::read) them by [`Template`], and [take](Space::take) them to
+//! work on. A take is a leased claim: completed, it leaves a result linked to its task; left to lapse, it frees the
+//! task for another. [`Space::local`] gives a space in one process, and [`Spaces`] gives a group's replicated ones.
+//!
+//! ```
+//! use as_space::{Entry, Space, Template};
+//! use serde::{Deserialize, Serialize};
+//! use std::time::Duration;
+//!
+//! #[derive(Serialize, Deserialize)]
+//! struct Order { region: String, total: u32 }
+//! impl Entry for Order { const SCHEMA: &str = "shop.Order#v1"; }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), as_space::Error> {
+//! let orders = Space::local("orders").await?;
+//! orders.write(&Order { region: "eu".into(), total: 120 }).await?;
+//!
+//! let large = Template::<Order>::new().eq("region", "eu").gte("total", 100);
+//! let taken = orders.take(&large, Duration::from_secs(30), Duration::ZERO).await?.expect("one matches");
+//! assert_eq!(taken.entry.total, 120);
+//! taken.complete(()).await?;
+//! # Ok(()) }
+//! ```
+
+pub mod sync;
+
+mod check;
+mod engine;
+mod entry;
+mod error;
+mod events;
+mod outcome;
+mod replica;
+mod sign;
+mod space;
+mod spaces;
+mod taken;
+mod template;
+mod worker;
+
+pub use as_wire::EntryId;
+pub use as_wire::payload::Value;
+pub use check::Refused;
+pub use entry::{Draft, Entry, Found, IntoDrafts, MAX_PAYLOAD_BYTES, Written};
+pub use error::Error;
+pub use events::{Event, EventKind, Subscription};
+pub use outcome::{Attempt, CAUSE_TAG, DeadLetter, Outcome};
+pub use replica::{Counts, Replica};
+pub use space::{Pages, Space};
+pub use spaces::{Settings, SpaceStatus, Spaces};
+pub use taken::{Hold, Taken};
+pub use template::{Clause, Template};
+pub use worker::{Failure, Job, WorkOptions, Worked};

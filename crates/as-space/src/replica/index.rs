@@ -1,0 +1,181 @@
+//! The index of available entries, by type, tag and declared field, oldest first.
+//!
+//! It holds hashes and rough keys, so it may offer an entry that does not match but never misses one that does.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, Hash};
+use std::ops::Bound::{Excluded, Included, Unbounded};
+
+use as_wire::payload::Value;
+use as_wire::space::Record;
+use as_wire::{EntryId, Millis, Wire};
+use rustc_hash::FxBuildHasher;
+
+use crate::entry::RESERVED;
+use crate::outcome::CLAIM_TAG;
+use crate::template::{Decimal, Operand, Pattern, Test, value_text};
+
+/// How much of a text value its key holds, in UTF-16 units.
+const KEY_UNITS: usize = 48;
+
+/// An entry's place in the queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Order {
+    millis: Millis,
+    counter: u32,
+    pub(crate) id: EntryId,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Key {
+    Number(i64),
+    Text(Box<[u16]>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Index {
+    fields: Vec<String>,
+    /// For types, tags and equality.
+    terms: BTreeSet<(u64, Order)>,
+    /// For ranges over declared fields.
+    values: BTreeSet<(u64, Key, Order)>,
+}
+
+impl Order {
+    pub(crate) const FIRST: Self = Self { millis: Millis::MIN, counter: 0, id: EntryId::MIN };
+    pub(crate) const LAST: Self = Self { millis: Millis::MAX, counter: u32::MAX, id: EntryId::MAX };
+
+    pub(crate) fn of(record: &Record) -> Self {
+        Self { millis: record.issued.millis, counter: record.issued.counter, id: record.id }
+    }
+}
+
+impl Index {
+    pub(crate) fn new(fields: Vec<String>) -> Self {
+        Self { fields, terms: BTreeSet::new(), values: BTreeSet::new() }
+    }
+
+    /// Adds a record or removes it. Its postings are worked out each time, so none are kept per entry.
+    pub(crate) fn set(&mut self, record: &Record, available: bool) {
+        fn set<T: Ord>(postings: &mut BTreeSet<T>, posting: T, present: bool) {
+            _ = if present { postings.insert(posting) } else { postings.remove(&posting) };
+        }
+        let (schema, order) = (record.schema.as_str(), Order::of(record));
+        set(&mut self.terms, (hash(schema), order), available);
+        for (key, value) in &record.tags {
+            for term in [tag_term(schema, key, None), tag_term(schema, key, Some(value))].into_iter().flatten() {
+                set(&mut self.terms, (term, order), available);
+            }
+        }
+        let payload = record.payload.as_ref().filter(|_| !self.fields.is_empty());
+        let Some(Ok(entry)) = payload.map(Value::from_bytes) else { return };
+        for field in &self.fields {
+            if let Some(key) = entry.field(field).and_then(value_text).map(|text| Key::of(&text)) {
+                set(&mut self.terms, (hash((schema, field, &key)), order), available);
+                set(&mut self.values, (hash((schema, field)), key, order), available);
+            }
+        }
+    }
+
+    /// Entries after `after` that may match, oldest first: `limit` of them, or all that are left. A lookup by
+    /// range may give more, since it has to find them all to sort them.
+    pub(crate) fn candidates(&self, pattern: &Pattern, after: Order, limit: usize) -> Vec<Order> {
+        let schema = pattern.schema.as_deref().unwrap_or_default();
+        let mut terms: Vec<_> =
+            pattern.tags.iter().filter_map(|(key, value)| tag_term(schema, key, value.as_ref())).collect();
+        let mut spans = None;
+        for clause in pattern.clauses.iter().filter(|clause| self.fields.contains(&clause.field)) {
+            match &clause.test {
+                Test::Eq(Operand { text: Some(text), .. }) => terms.push(hash((schema, &clause.field, &Key::of(text)))),
+                test => spans = narrow(spans, hash((schema, &clause.field)), Key::spans(test)),
+            }
+        }
+        if let Some((field, spans)) = spans.filter(|_| terms.is_empty()) {
+            let within = |(low, high)| self.values.range((field, low, Order::FIRST)..=(field, high, Order::LAST));
+            let found: BTreeSet<_> =
+                spans.into_iter().flat_map(within).map(|posting| posting.2).filter(|&it| it > after).collect();
+            return found.into_iter().collect();
+        }
+        if terms.is_empty() {
+            terms.push(hash(schema));
+        }
+        std::iter::successors(Some(after), |&last| self.next_in_all(&terms, last)).skip(1).take(limit).collect()
+    }
+
+    /// Leapfrogs through the terms' postings to the next entry that has them all.
+    fn next_in_all(&self, terms: &[u64], after: Order) -> Option<Order> {
+        let seek = |term, from| {
+            self.terms.range((from, Unbounded)).next().filter(|it: &&(u64, Order)| it.0 == term).map(|it| it.1)
+        };
+        let mut candidate = seek(terms[0], Excluded((terms[0], after)))?;
+        let mut agreed = 1;
+        for &term in terms.iter().cycle().skip(1) {
+            if agreed == terms.len() {
+                break;
+            }
+            let found = seek(term, Included((term, candidate)))?;
+            (agreed, candidate) = (if found == candidate { agreed + 1 } else { 1 }, found);
+        }
+        Some(candidate)
+    }
+}
+
+type Spans = Vec<(Key, Key)>;
+
+/// Keeps to the first field that has ranges, and intersects the ranges on it.
+fn narrow(so_far: Option<(u64, Spans)>, field: u64, more: Option<Spans>) -> Option<(u64, Spans)> {
+    match (so_far, more) {
+        (Some((first, spans)), Some(more)) if first == field => {
+            let pairs = spans
+                .iter()
+                .flat_map(|a| more.iter().map(move |b| ((&a.0).max(&b.0).clone(), (&a.1).min(&b.1).clone())));
+            Some((field, pairs.filter(|(low, high)| low <= high).collect()))
+        }
+        (so_far, more) => so_far.or(more.map(|spans| (field, spans))),
+    }
+}
+
+impl Key {
+    fn of(text: &str) -> Self {
+        Decimal::parse(text).map_or_else(|| Self::text(text), |number| Self::Number(number.rough()))
+    }
+
+    fn text(text: &str) -> Self {
+        Self::Text(text.encode_utf16().take(KEY_UNITS).collect())
+    }
+
+    /// The keys that can satisfy a test. Against text, a number compares by its spelling, so any number may.
+    fn spans(test: &Test) -> Option<Spans> {
+        let (operand, upwards) = match test {
+            Test::Gt(operand) | Test::Gte(operand) => (operand, true),
+            Test::Lt(operand) | Test::Lte(operand) => (operand, false),
+            Test::In(operands) => {
+                return Some(
+                    operands
+                        .iter()
+                        .filter_map(|it| it.text.as_deref())
+                        .map(|it| (Self::of(it), Self::of(it)))
+                        .collect(),
+                );
+            }
+            _ => return None,
+        };
+        let (number, text) = (operand.number.as_ref().map(Decimal::rough), Self::text(operand.text.as_ref()?));
+        let numbers = |low, high| (Self::Number(low), Self::Number(high));
+        Some(if upwards {
+            vec![numbers(number.unwrap_or(i64::MIN), i64::MAX), (text, Self::Text([u16::MAX; KEY_UNITS].into()))]
+        } else {
+            vec![numbers(i64::MIN, number.unwrap_or(i64::MAX)), (Self::text(""), text)]
+        })
+    }
+}
+
+/// Every result has the fabric's own tags, so postings for their mere presence would only take memory.
+fn tag_term(schema: &str, key: &str, value: Option<&String>) -> Option<u64> {
+    let useful = key != CLAIM_TAG && (value.is_some() || !key.starts_with(RESERVED));
+    useful.then(|| hash((schema, "tag", key, value)))
+}
+
+fn hash(term: impl Hash) -> u64 {
+    FxBuildHasher.hash_one(term)
+}

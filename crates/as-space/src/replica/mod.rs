@@ -1,0 +1,364 @@
+//! One space's replica: a plain value that is handed checked items and the time.
+//!
+//! Memory holds one short [`Line`] per entry and an index of the available ones. Payloads and claims stay in the
+//! store.
+
+mod digest;
+mod index;
+mod outcomes;
+mod row;
+mod rows;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use as_identity::Unverified;
+use as_store::{Batch, Store};
+use as_wire::space::Delta;
+use as_wire::{Bytes, EntryId, GroupId, Millis, SpaceId, Symbol, Wire};
+use serde::Serialize;
+
+pub(crate) use self::digest::FRAME_ROOM;
+use self::index::Index;
+pub(crate) use self::index::Order;
+use self::outcomes::Outcomes;
+pub(crate) use self::row::{RELEASE_BID, Row};
+use self::rows::Rows;
+pub(crate) use self::rows::scan;
+use crate::check::{Checked, Checks, Item, MAX_CLAIM};
+use crate::template::Pattern;
+use crate::{Error, Refused};
+
+/// The most timers that one sweep handles, so that a mass expiry does not hold up the rest.
+const SWEEP: usize = 1024;
+/// A scan empties the cache whenever it passes this size.
+const SCAN_CACHE_BYTES: usize = 32 << 20;
+
+/// One space's entries, claims and indexes, with no network and no clock.
+///
+/// [`Spaces`](crate::Spaces) runs these. Use one directly to judge deltas, as a conformance check does.
+pub struct Replica {
+    id: SpaceId,
+    rows: Rows,
+    ledger: BTreeMap<EntryId, Line>,
+    /// The sum of the ledger's marks.
+    sum: u64,
+    index: Index,
+    outcomes: Outcomes,
+    /// Live entries, by when their lease or claim lapses.
+    due: BTreeSet<(Millis, EntryId)>,
+    /// All others, by when their last lease ended.
+    graves: BTreeSet<(Millis, EntryId)>,
+    longest_lease: Millis,
+    counts: BTreeMap<Symbol, Counts>,
+    changes: Vec<Change>,
+    digest: Option<Bytes>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Line {
+    /// Stands for the signed state and claim in range sync.
+    mark: u64,
+    /// Its key in `due` or `graves`.
+    at: Millis,
+    state_hash: u32,
+    phase: Phase,
+    claimed: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// Unknown, or known only by a claim.
+    Unwritten,
+    Available,
+    Claimed,
+    /// Released, and waiting for its retry.
+    Waiting,
+    /// Its result is here, and its completion is on the way.
+    Answered,
+    Completed,
+    Superseded,
+    Withdrawn,
+    Expired,
+}
+
+/// How an entry moved.
+#[derive(Debug, Clone)]
+pub(crate) struct Change {
+    pub(crate) id: EntryId,
+    pub(crate) row: Row,
+    pub(crate) from: Phase,
+    pub(crate) to: Phase,
+    /// A different take holds it now.
+    pub(crate) retaken: bool,
+}
+
+/// How many entries of one type are in each state.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Can be read and taken.
+    pub available: u64,
+    /// Being worked on.
+    pub claimed: u64,
+    /// Waiting for another attempt.
+    pub waiting: u64,
+    /// Completed, and not yet collected.
+    pub completed: u64,
+    /// Withdrawn, expired or superseded, and not yet collected.
+    pub ended: u64,
+}
+
+impl Phase {
+    pub(crate) fn is_live(self) -> bool {
+        matches!(self, Self::Available | Self::Claimed | Self::Waiting)
+    }
+}
+
+impl Replica {
+    /// An empty replica of the group's space called `name`, which indexes `fields`.
+    pub fn new(store: Arc<dyn Store>, group: &GroupId, name: &str, fields: Vec<String>) -> Self {
+        Self {
+            id: group.space(name),
+            rows: Rows::new(store, group, name),
+            ledger: BTreeMap::new(),
+            sum: 0,
+            index: Index::new(fields),
+            outcomes: Outcomes::default(),
+            due: BTreeSet::new(),
+            graves: BTreeSet::new(),
+            longest_lease: 0,
+            counts: BTreeMap::new(),
+            changes: Vec::new(),
+            digest: None,
+        }
+    }
+
+    /// Checks one encoded delta and merges it. Says whether it changed anything.
+    pub fn accept(&mut self, delta: &Bytes, now: Millis) -> Result<bool, Error> {
+        let mut checks = Checks::default();
+        self.vet(decode(delta)?, &mut checks, now)?;
+        let changed = checks.verify().pop().map_or(Ok(false), |verdict| self.merge(&verdict?, now));
+        self.changes.clear();
+        changed
+    }
+
+    /// How many entries of each type are in each state.
+    pub fn counts(&self) -> &BTreeMap<Symbol, Counts> {
+        &self.counts
+    }
+
+    /// Queues an item's checks, unless it could change nothing. Says whether it did.
+    pub(crate) fn vet(&mut self, mut item: Item, checks: &mut Checks, now: Millis) -> Result<bool, Error> {
+        let stored = self.row(item.id)?;
+        if item.completes() && item.claim.is_none() {
+            item.claim = stored.claim.clone();
+        }
+        if stored.join(&item)?.is_none() {
+            return Ok(false);
+        }
+        checks.add(item, &stored, &self.id, now)?;
+        Ok(true)
+    }
+
+    /// Merges an item, and says whether it changed anything.
+    pub(crate) fn merge(&mut self, checked: &Checked, now: Millis) -> Result<bool, Error> {
+        let id = checked.item().id;
+        let old = self.row(id)?;
+        let Some(row) = old.join(checked.item())? else { return Ok(false) };
+        self.note_leases(&row);
+        if !self.ledger.contains_key(&id) && self.is_collectable(row.expires().max(row.claimed_until()), now) {
+            return Ok(false);
+        }
+        self.rows.set(id, &old, row.clone());
+        let retaken = row.claim().is_some_and(|new| old.claim().is_none_or(|old| !old.is_same_take(new)));
+        self.enter(id, row, old.state.is_none(), retaken, now).map(|()| true)
+    }
+
+    /// Takes in a row from the store.
+    pub(crate) fn load(&mut self, id: EntryId, row: Row, now: Millis) -> Result<(), Error> {
+        self.note_leases(&row);
+        self.enter(id, row, true, false, now)?;
+        self.changes.clear();
+        Ok(())
+    }
+
+    /// Lapses leases and claims, and collects the entries that no replica can offer as live any more.
+    pub(crate) fn sweep(&mut self, now: Millis) -> Result<(), Error> {
+        for _ in 0..SWEEP {
+            if let Some(&(_, id)) = self.due.first().filter(|(at, _)| *at <= now) {
+                let row = self.row(id)?;
+                self.place(id, row, false, now);
+            } else if let Some(&(_, id)) = self.graves.first().filter(|(at, _)| self.is_collectable(*at, now)) {
+                let row = self.row(id)?;
+                self.unplace(id, &row);
+                row.record().iter().for_each(|record| self.outcomes.remove(record));
+                self.rows.set(id, &row, Row::default());
+            } else {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// When [`sweep`](Self::sweep) next has something to do.
+    pub(crate) fn next_sweep(&self) -> Option<Millis> {
+        let collection = self.graves.first().map(|(at, _)| at.saturating_add(2 * self.longest_lease));
+        self.due.first().map(|(at, _)| *at).into_iter().chain(collection).min()
+    }
+
+    pub(crate) fn poll_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Adds what has changed to a batch for the store.
+    pub(crate) fn drain_changes(&mut self, batch: &mut Batch) {
+        self.rows.drain_changes(batch);
+    }
+
+    pub(crate) fn id(&self) -> &SpaceId {
+        &self.id
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ledger.is_empty()
+    }
+
+    pub(crate) fn row(&mut self, id: EntryId) -> Result<Row, Error> {
+        if self.rows.cached_bytes() > SCAN_CACHE_BYTES {
+            self.rows.clear_cache();
+        }
+        Ok(if self.ledger.contains_key(&id) { self.rows.get(id)? } else { Row::default() })
+    }
+
+    pub(crate) fn phase(&self, id: EntryId) -> Phase {
+        self.ledger.get(&id).map_or(Phase::Unwritten, |line| line.phase)
+    }
+
+    /// See [`Index::candidates`].
+    pub(crate) fn candidates(&self, pattern: &Pattern, after: Order, limit: usize) -> Vec<Order> {
+        self.index.candidates(pattern, after, limit)
+    }
+
+    /// The results of a task that count.
+    pub(crate) fn results(&self, task: EntryId) -> Vec<EntryId> {
+        self.outcomes.standing(task).collect()
+    }
+
+    /// An entry after its results, which is the order in which they must reach another replica.
+    pub(crate) fn with_results(&self, id: EntryId) -> Vec<EntryId> {
+        self.outcomes.results_of(id).chain([id]).collect()
+    }
+
+    /// Each entry from `low` to `high`, with the mark that stands for what is known of it.
+    pub(crate) fn marks(&self, low: EntryId, high: EntryId) -> impl Iterator<Item = (EntryId, u64)> + Clone {
+        self.ledger.range(low..=high.max(low)).map(|(&id, line)| (id, line.mark))
+    }
+
+    /// The sum of those marks.
+    pub(crate) fn sum(&self, low: EntryId, high: EntryId) -> u64 {
+        if (low, high) == (EntryId::MIN, EntryId::MAX) {
+            return self.sum;
+        }
+        self.marks(low, high).fold(0, |sum, (_, mark)| sum.wrapping_add(mark))
+    }
+
+    pub(crate) fn cached_bytes(&self) -> usize {
+        self.rows.cached_bytes()
+    }
+
+    pub(crate) fn clear_cache(&mut self) {
+        self.rows.clear_cache();
+    }
+
+    /// Places a row, and if its record is new, the task and the rival results that it bears on.
+    fn enter(&mut self, id: EntryId, row: Row, new_record: bool, retaken: bool, now: Millis) -> Result<(), Error> {
+        let outcome = row.record().filter(|_| new_record).and_then(|record| self.outcomes.add(record));
+        self.place(id, row, retaken, now);
+        let Some((task, superseded)) = outcome else { return Ok(()) };
+        for other in superseded.into_iter().filter(|&other| other != id) {
+            let row = self.row(other)?;
+            self.place(other, row, false, now);
+        }
+        let phase = self.phase(task);
+        if phase.is_live() {
+            let row = self.row(task)?;
+            self.place(task, row, false, now);
+        } else {
+            self.changes.push(Change { id: task, row: Row::default(), from: phase, to: phase, retaken: false });
+        }
+        Ok(())
+    }
+
+    /// Files a row under the phase that it is in at `now`.
+    fn place(&mut self, id: EntryId, row: Row, retaken: bool, now: Millis) {
+        let (expires, claimed_until) = (row.expires(), row.claimed_until());
+        let phase = match row.claim() {
+            _ if row.state.is_none() => Phase::Unwritten,
+            _ if self.outcomes.is_superseded(id) => Phase::Superseded,
+            _ if row.is_completed() => Phase::Completed,
+            _ if self.outcomes.results_of(id).next().is_some() => Phase::Answered,
+            _ if row.is_withdrawn() => Phase::Withdrawn,
+            Some(claim) if now < claim.expires && claim.bid == RELEASE_BID => Phase::Waiting,
+            Some(claim) if now < claim.expires => Phase::Claimed,
+            _ if now < expires => Phase::Available,
+            _ => Phase::Expired,
+        };
+        let at =
+            if matches!(phase, Phase::Claimed | Phase::Waiting) { claimed_until } else { expires.max(claimed_until) };
+        let (state, claim) = row.marks();
+        let line =
+            Line { mark: state ^ claim.rotate_left(32), at, state_hash: row.state_hash(), phase, claimed: claim != 0 };
+
+        let from = self.unplace(id, &row);
+        self.ledger.insert(id, line);
+        self.file(id, line, &row, true);
+        self.changes.push(Change { id, row, from, to: phase, retaken });
+    }
+
+    fn unplace(&mut self, id: EntryId, row: &Row) -> Phase {
+        let Some(line) = self.ledger.remove(&id) else { return Phase::Unwritten };
+        self.file(id, line, row, false);
+        line.phase
+    }
+
+    /// Enters a line in the sum, the timers, the index and the counts, or takes it out of them.
+    fn file(&mut self, id: EntryId, line: Line, row: &Row, enter: bool) {
+        self.digest = None;
+        self.sum = self.sum.wrapping_add(if enter { line.mark } else { line.mark.wrapping_neg() });
+        let timers = if line.phase.is_live() { &mut self.due } else { &mut self.graves };
+        _ = if enter { timers.insert((line.at, id)) } else { timers.remove(&(line.at, id)) };
+
+        let Some(record) = row.record().filter(|_| line.phase != Phase::Unwritten) else { return };
+        if line.phase == Phase::Available {
+            self.index.set(record, enter);
+        }
+        let counts = self.counts.entry(record.schema.clone()).or_default();
+        let count = match line.phase {
+            Phase::Available => &mut counts.available,
+            Phase::Claimed => &mut counts.claimed,
+            Phase::Waiting => &mut counts.waiting,
+            Phase::Answered | Phase::Completed => &mut counts.completed,
+            _ => &mut counts.ended,
+        };
+        *count = if enter { *count + 1 } else { *count - 1 };
+        if *counts == Counts::default() {
+            self.counts.remove(&record.schema);
+        }
+    }
+
+    fn note_leases(&mut self, row: &Row) {
+        let written = row.state.as_ref().map(|state| state.lease.expires.saturating_sub(state.lease_stamp.millis));
+        let taken = row.claim().map(|claim| claim.expires.saturating_sub(claim.stamp.millis));
+        self.longest_lease = self.longest_lease.max(written.max(taken).unwrap_or(0).min(MAX_CLAIM));
+    }
+
+    fn is_collectable(&self, ended: Millis, now: Millis) -> bool {
+        now >= ended.saturating_add(2 * self.longest_lease)
+    }
+}
+
+/// Decodes a delta into a buffer of its own, so that keeping it does not keep the frame that it came in.
+pub(crate) fn decode(delta: &[u8]) -> Result<Item, Refused> {
+    Item::of(Delta::from_bytes(&Bytes::copy_from_slice(delta)).map_err(Unverified::from)?)
+}

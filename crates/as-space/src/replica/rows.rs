@@ -1,0 +1,139 @@
+//! Rows in the store, behind a cache of those in use.
+//!
+//! A row has two keys, so that a claim does not rewrite a payload: `space/GROUP/NAME`, a zero byte, the entry's
+//! 16-byte id, then `c` for the signed claim or `s` for the state. `GROUP` is 8 bytes of the hash of the group's id.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use as_store::{Batch, Error, Store};
+use as_wire::space::{SignedClaim, State};
+use as_wire::{Bytes, EntryId, GroupId, Kept, Wire, Writer, record, sha256};
+
+use super::row::{Merged, Row};
+
+const CLAIM: u8 = b'c';
+const STATE: u8 = b's';
+
+record! {
+    struct StoredState { state: Kept<State> = "state", merged: Option<Merged> = "merged" optional }
+}
+
+pub(crate) struct Rows {
+    store: Arc<dyn Store>,
+    prefix: Vec<u8>,
+    cache: HashMap<EntryId, Row>,
+    cached_bytes: usize,
+    /// Rows changed since the last commit, as they were before. These stay in the cache.
+    changed: BTreeMap<EntryId, Row>,
+}
+
+impl Rows {
+    pub(crate) fn new(store: Arc<dyn Store>, group: &GroupId, name: &str) -> Self {
+        let prefix = [&group_prefix(group)[..], name.as_bytes(), &[0]].concat();
+        Self { store, prefix, cache: HashMap::new(), cached_bytes: 0, changed: BTreeMap::new() }
+    }
+
+    pub(crate) fn get(&mut self, id: EntryId) -> Result<Row, Error> {
+        if let Some(row) = self.cache.get(&id) {
+            return Ok(row.clone());
+        }
+        let mut row = Row::default();
+        for part in [CLAIM, STATE] {
+            if let Some(value) = self.store.get(&self.key(id, part))? {
+                // The engine's value may be a slice of a whole block, which the cache must not keep alive.
+                fill(&mut row, part, &Bytes::copy_from_slice(&value))?;
+            }
+        }
+        self.keep(id, row.clone());
+        Ok(row)
+    }
+
+    /// Replaces `old`. An empty row deletes the entry.
+    pub(crate) fn set(&mut self, id: EntryId, old: &Row, new: Row) {
+        self.changed.entry(id).or_insert_with(|| old.clone());
+        self.keep(id, new);
+    }
+
+    /// Adds what has changed to a batch. An entry that changed several times is written once.
+    pub(crate) fn drain_changes(&mut self, batch: &mut Batch) {
+        for (id, old) in std::mem::take(&mut self.changed) {
+            let new = &self.cache[&id];
+            let (before, after) = (old.marks(), new.marks());
+            if before.0 != after.0 || old.merged != new.merged {
+                let encode = |state: &Kept<State>| {
+                    Writer::collect(|out| {
+                        out.begin().field("state", state).optional("merged", &new.merged.as_deref().cloned()).end()
+                    })
+                };
+                batch.changes.push((self.key(id, STATE).into(), new.state.as_deref().map(encode)));
+            }
+            if before.1 != after.1 {
+                batch.changes.push((self.key(id, CLAIM).into(), new.claim.as_deref().map(Wire::to_bytes)));
+            }
+        }
+    }
+
+    pub(crate) fn cached_bytes(&self) -> usize {
+        self.cached_bytes
+    }
+
+    pub(crate) fn clear_cache(&mut self) {
+        self.cache.retain(|id, _| self.changed.contains_key(id));
+        self.cache.shrink_to_fit();
+        self.cached_bytes = 0;
+    }
+
+    fn keep(&mut self, id: EntryId, row: Row) {
+        let weight = 1024 + row.state.as_ref().map_or(0, |state| state.bytes().len());
+        if self.cache.insert(id, row).is_none_or(|old| old.state.is_none()) {
+            self.cached_bytes += weight;
+        }
+    }
+
+    fn key(&self, id: EntryId, part: u8) -> Vec<u8> {
+        [&self.prefix[..], id.as_bytes(), &[part]].concat()
+    }
+}
+
+/// Hands over every stored row of a group, with the name of its space.
+pub(crate) fn scan<E: From<Error>>(
+    store: &dyn Store,
+    group: &GroupId,
+    mut visit: impl FnMut(&str, EntryId, Row) -> Result<(), E>,
+) -> Result<(), E> {
+    let prefix = group_prefix(group);
+    let mut pairs = store.scan(&prefix).peekable();
+    while let Some(pair) = pairs.next() {
+        let (key, value) = pair?;
+        let bad_key = || Error::Damaged("an entry's key is malformed".into());
+        let (name, [0, id @ .., part]) = key[prefix.len()..].split_last_chunk::<18>().ok_or_else(bad_key)? else {
+            return Err(bad_key().into());
+        };
+        let mut row = Row::default();
+        fill(&mut row, *part, &value)?;
+        let same_entry = |next: &Result<(Bytes, Bytes), Error>| {
+            next.as_ref().is_ok_and(|(next, _)| next.starts_with(&key[..key.len() - 1]))
+        };
+        if let Some(pair) = pairs.next_if(same_entry) {
+            fill(&mut row, STATE, &pair?.1)?;
+        }
+        visit(str::from_utf8(name).map_err(|_| bad_key())?, (*id).into(), row)?;
+    }
+    Ok(())
+}
+
+fn fill(row: &mut Row, part: u8, value: &Bytes) -> Result<(), Error> {
+    let damaged = |error: as_wire::Error| Error::Damaged(format!("an entry does not decode: {error}"));
+    if part == CLAIM {
+        row.claim = Some(Arc::new(SignedClaim::from_bytes(value).map_err(damaged)?));
+    } else {
+        let stored = StoredState::from_bytes(value).map_err(damaged)?;
+        (row.state, row.merged) = (Some(Arc::new(stored.state)), stored.merged.map(Arc::new));
+    }
+    Ok(())
+}
+
+fn group_prefix(group: &GroupId) -> Vec<u8> {
+    [b"space/", &sha256(group.as_str().as_bytes())[..8], b"/"].concat()
+}

@@ -1,0 +1,245 @@
+//! The operations on one space.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use as_identity::Identity;
+use as_node::{Config, Env, Join, Local, Node};
+use as_wire::payload::Value;
+use as_wire::{AgentId, EntryId, SpaceId, millis};
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, timeout_at};
+
+use crate::engine::{Command, Operation, Taker, deadline};
+use crate::replica::Order;
+use crate::sign::{Own, Signer};
+use crate::spaces::Reply;
+use crate::taken::check_lease;
+use crate::{Draft, Entry, Error, Found, Outcome, Settings, Spaces, Subscription, Taken, Template, Written};
+
+/// The agent that a peer acts as until told otherwise.
+const DEFAULT_AGENT: &str = "main";
+/// How many entries of a bulk write one task signs, and about how many bytes.
+const CHUNK: usize = 64;
+const CHUNK_BYTES: usize = 512 << 10;
+const PAGE: usize = 1024;
+
+/// A handle on one space, acting as one agent. It is cheap to clone, and to use from many tasks at once.
+#[derive(Clone)]
+pub struct Space {
+    pub(crate) spaces: Spaces,
+    name: Arc<str>,
+    pub(crate) signer: Signer,
+}
+
+/// The available entries that match a template, oldest first, a page at a time.
+pub struct Pages<T> {
+    space: Space,
+    template: Template<T>,
+    after: Option<Order>,
+    left: usize,
+}
+
+impl Space {
+    /// A space in this process alone, kept in memory.
+    pub async fn local(name: &str) -> Result<Self, Error> {
+        let mut env = Env::default();
+        let node = Node::start(Identity::generate(&mut env.rng), env, Config::default()).await?;
+        let group = node.join(Join::found("local")).await?;
+        Spaces::start_on(&group, Settings::default(), Some(node))?.open(name)
+    }
+
+    pub(crate) fn new(spaces: Spaces, name: &str, space: SpaceId, local: Arc<Local>) -> Result<Self, Error> {
+        let agent = local.id().agent(DEFAULT_AGENT)?;
+        Ok(Self { spaces, name: name.into(), signer: Signer { local, space, agent } })
+    }
+
+    /// The space's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The agent that this handle acts as.
+    pub fn agent(&self) -> &AgentId {
+        &self.signer.agent
+    }
+
+    /// The same space, acting as another of this peer's agents.
+    pub fn as_agent(&self, name: &str) -> Result<Self, Error> {
+        let agent = self.signer.local.id().agent(name)?;
+        Ok(Self { signer: Signer { agent, ..self.signer.clone() }, ..self.clone() })
+    }
+
+    /// Writes an entry that lasts seven days.
+    ///
+    /// Returns once it is flushed here and on one other durable member, or here alone if none is in reach.
+    pub async fn write<T: Entry>(&self, entry: &T) -> Result<Written, Error> {
+        self.write_draft(Draft::new(entry)?).await
+    }
+
+    /// Writes an entry with its own tags and lease.
+    pub async fn write_draft(&self, draft: Draft) -> Result<Written, Error> {
+        Ok(self.write_all(vec![draft]).await?[0])
+    }
+
+    /// Writes many entries in order, signing on every core. If it fails, any of them may have been written.
+    pub async fn write_all(&self, drafts: Vec<Draft>) -> Result<Vec<Written>, Error> {
+        let stamps = self.signer.local.stamps(drafts.len()).await?;
+        let (mut chunks, mut bytes) = (Vec::<Vec<_>>::new(), 0);
+        for (draft, stamp) in drafts.into_iter().zip(stamps) {
+            bytes += draft.payload.len();
+            match chunks.last_mut().filter(|chunk| chunk.len() < CHUNK && bytes < CHUNK_BYTES) {
+                Some(chunk) => chunk.push((draft, stamp)),
+                None => (bytes, _) = (0, chunks.push(vec![(draft, stamp)])),
+            }
+        }
+        let sign = |chunk: Vec<_>| {
+            let signer = self.signer.clone();
+            move || chunk.into_iter().map(|(draft, stamp)| signer.write(draft, stamp)).collect::<Vec<_>>()
+        };
+        let mut chunks = chunks.into_iter();
+        let first = chunks.next().map(sign);
+        let others: Vec<_> = chunks.map(sign).map(|sign| tokio::spawn(async { sign() })).collect();
+        let mut commits: Vec<_> = first.map(|sign| self.commit(sign())).into_iter().collect();
+        for signed in others {
+            commits.push(self.commit(signed.await.map_err(|_| as_node::Error::Stopped)?));
+        }
+        Ok(try_join_all(commits).await?.concat())
+    }
+
+    /// Makes an entry that this peer wrote last `lease` from now. It never shortens a lease.
+    pub async fn renew(&self, id: EntryId, lease: Duration) -> Result<Written, Error> {
+        let (signer, expires) = (self.signer.clone(), self.signer.local.wall() + millis(lease));
+        Ok(Written { id, copies: self.ask(|reply| Operation::Renew { signer, id, expires, reply }).await? })
+    }
+
+    /// Withdraws an entry that this peer wrote. A take of it can no longer be renewed or completed.
+    pub async fn cancel(&self, id: EntryId) -> Result<Written, Error> {
+        let signer = self.signer.clone();
+        Ok(Written { id, copies: self.ask(|reply| Operation::Cancel { signer, id, reply }).await? })
+    }
+
+    /// The oldest available match, waiting up to `timeout` for one. An entry under a running take is not available.
+    pub async fn read<T>(&self, template: &Template<T>, timeout: Duration) -> Result<Option<Found<T>>, Error> {
+        let deadline = deadline(timeout);
+        loop {
+            let found = self.read_all(template, 1).await?.pop();
+            if found.is_some() || !self.wait_until(template, 1, deadline).await? {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Up to `limit` available matches, oldest first, without waiting for any.
+    pub async fn read_all<T>(&self, template: &Template<T>, limit: usize) -> Result<Vec<Found<T>>, Error> {
+        let (mut pages, mut all) = (Pages { left: limit, ..self.pages(template) }, Vec::new());
+        while let Some(page) = pages.next().await? {
+            all.extend(page);
+        }
+        Ok(all)
+    }
+
+    /// Every available match, for when they may not fit in memory.
+    pub fn pages<T>(&self, template: &Template<T>) -> Pages<T> {
+        Pages { space: self.clone(), template: template.clone(), after: Some(Order::FIRST), left: usize::MAX }
+    }
+
+    /// Waits up to `timeout` until `count` matches are available, and says whether they are.
+    pub async fn wait_for<T>(&self, template: &Template<T>, count: usize, timeout: Duration) -> Result<bool, Error> {
+        self.wait_until(template, count, deadline(timeout)).await
+    }
+
+    /// Claims an available match for `lease`, waiting up to `timeout` for one. Older entries go first.
+    ///
+    /// The take ends when it is completed or released, or when its lease lapses. [`work`](Self::work) does all that
+    /// for a handler. Cancel safe: an entry won for a caller that has gone is handed back.
+    pub async fn take<T>(
+        &self,
+        template: &Template<T>,
+        lease: Duration,
+        timeout: Duration,
+    ) -> Result<Option<Taken<T>>, Error> {
+        self.take_as(template, lease, timeout, false).await
+    }
+
+    /// Writes a task, and waits up to `timeout` for its result of type `R`.
+    ///
+    /// Any other ending is [`Error::NoResult`], which names the task. See [`outcome`](Self::outcome) for the detail.
+    pub async fn call<T: Entry, R: Entry>(&self, task: &T, timeout: Duration) -> Result<R, Error> {
+        let task = self.write(task).await?.id;
+        let no_result = |why| Error::NoResult { task, why };
+        let results = Outcome::into_results(self.outcome(task, timeout).await?).map_err(no_result)?;
+        let result = results.iter().find(|result| result.schema.as_str() == R::SCHEMA);
+        result.ok_or_else(|| no_result(format!("it was completed with no {}", R::SCHEMA)))?.to()
+    }
+
+    /// How a task ended, waiting up to `timeout` for it to. It is returned only once it is flushed here.
+    pub async fn outcome(&self, task: EntryId, timeout: Duration) -> Result<Option<Outcome>, Error> {
+        let ask = |wait| self.ask(move |reply| Operation::Outcome { task, wait, reply });
+        match timeout_at(deadline(timeout), ask(true)).await {
+            Ok(outcome) => outcome,
+            // A short timeout must not hide an outcome that is already here.
+            Err(_) => ask(false).await,
+        }
+    }
+
+    /// Subscribes, for `lease`, to the events of entries that match. Earlier entries are not replayed.
+    pub fn notify<T>(&self, template: &Template<T>, lease: Duration) -> Subscription<T> {
+        let (subscription, subscriber) = Subscription::new(template.clone(), lease);
+        self.tell(Operation::Subscribe(subscriber));
+        subscription
+    }
+
+    /// Subscribes to the events of every entry.
+    pub fn notify_all(&self, lease: Duration) -> Subscription<Value> {
+        self.notify(&Template::untyped(None), lease)
+    }
+
+    pub(crate) async fn take_as<T>(
+        &self,
+        template: &Template<T>,
+        lease: Duration,
+        timeout: Duration,
+        alone: bool,
+    ) -> Result<Option<Taken<T>>, Error> {
+        check_lease(lease)?;
+        let (space, pattern, deadline) = (self.clone(), template.pattern.clone(), deadline(timeout));
+        let grant =
+            self.ask(|reply| Operation::Take(Box::new(Taker { space, pattern, lease, deadline, alone, reply })));
+        grant.await?.map(|grant| grant.open(template.decode)).transpose()
+    }
+
+    pub(crate) fn tell(&self, operation: Operation) {
+        self.spaces.tell(Command::Space(self.name.clone(), operation));
+    }
+
+    pub(crate) fn ask<T, O: FnOnce(Reply<T>) -> Operation>(
+        &self,
+        operation: O,
+    ) -> impl Future<Output = Result<T, Error>> + use<T, O> {
+        let name = self.name.clone();
+        self.spaces.ask(move |reply| Command::Space(name, operation(reply)))
+    }
+
+    async fn wait_until<T>(&self, template: &Template<T>, count: usize, deadline: Instant) -> Result<bool, Error> {
+        let pattern = template.pattern.clone();
+        self.ask(|reply| Operation::Wait { pattern, count, deadline, reply }).await
+    }
+
+    fn commit(&self, entries: Vec<Own>) -> impl Future<Output = Result<Vec<Written>, Error>> + use<> {
+        let ids: Vec<_> = entries.iter().map(|entry| entry.item().id).collect();
+        let copies = self.ask(|reply| Operation::Write { entries, reply });
+        async { copies.await.map(|copies| ids.into_iter().map(|id| Written { id, copies }).collect()) }
+    }
+}
+
+impl<T> Pages<T> {
+    /// The next page, which may be empty, or `None` after the last.
+    pub async fn next(&mut self) -> Result<Option<Vec<Found<T>>>, Error> {
+        let Some(after) = self.after.filter(|_| self.left > 0) else { return Ok(None) };
+        let (pattern, limit) = (self.template.pattern.clone(), self.left.min(PAGE));
+        let (rows, next) = self.space.ask(|reply| Operation::Page { pattern, after, limit, reply }).await?;
+        (self.after, self.left) = (next, self.left - rows.len());
+        rows.iter().map(|row| Found::of(row, self.template.decode)).collect::<Result<_, _>>().map(Some)
+    }
+}

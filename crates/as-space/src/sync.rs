@@ -1,0 +1,126 @@
+//! Range sync: anti-entropy between our peers, whose cost follows what differs.
+//!
+//! The asker sends the sum of its marks over ranges of entry ids. The partner names the ranges where its own sum
+//! differs. The asker splits those until it can list their entries, and the partner sends what the list lacks, a
+//! page at a time. The partner keeps no state.
+
+use std::collections::{BTreeSet, HashSet};
+
+use as_wire::{Bytes, EntryId, TextMap, record};
+
+use crate::Error;
+use crate::check::Item;
+use crate::replica::Replica;
+
+/// The pipe that carries [`Ask`]s.
+pub const ASK_PIPE: &str = "aspace:cap/sync-ask";
+/// The pipe that carries [`Answer`]s.
+pub const ANSWER_PIPE: &str = "aspace:cap/sync-answer";
+/// A range of up to this many entries is listed; a larger one is split.
+const LISTED: usize = 32;
+const PARTS: usize = 16;
+/// The deltas in one answer.
+const PAGE_BYTES: usize = 1 << 20;
+const PAGE_ENTRIES: usize = 1024;
+const LINE_BYTES: usize = 24;
+
+record! {
+    /// The asker's questions.
+    pub struct Ask {
+        serial: i64 = "serial",
+        /// The ranges name every space that the asker has, so it lacks any other whole.
+        all: bool = "all",
+        ranges: Vec<Range> = "ranges",
+    }
+
+    /// The partner's answer to the ask with the same serial.
+    #[derive(Default)]
+    pub struct Answer {
+        serial: i64 = "serial",
+        /// Deltas, by space.
+        deltas: TextMap<Vec<Bytes>> = "deltas",
+        /// Ranges to ask about again.
+        open: Vec<Range> = "open",
+    }
+
+    /// Entry ids from `low` to `high`, both included. In an ask it has a `sum` or `lines`.
+    pub struct Range {
+        space: String = "space",
+        low: [u8; 16] = "low",
+        high: [u8; 16] = "high",
+        sum: Option<i64> = "sum" optional,
+        /// Each entry's id, then its mark as eight big-endian bytes.
+        lines: Option<Bytes> = "lines" optional,
+    }
+}
+
+impl Range {
+    pub(crate) fn whole(space: &str) -> Self {
+        Self::new(space, EntryId::MIN, EntryId::MAX)
+    }
+
+    /// This range with the asker's sum.
+    pub(crate) fn summed(self, replica: &Replica) -> Self {
+        Self { sum: Some(replica.sum(self.low.into(), self.high.into()).cast_signed()), ..self }
+    }
+
+    /// The asker's next questions about a range that differs.
+    pub(crate) fn refine(self, replica: &Replica) -> Vec<Self> {
+        let marks = replica.marks(self.low.into(), self.high.into());
+        let count = marks.clone().count();
+        if count <= LISTED {
+            return vec![Self { lines: Some(marks.flat_map(line).collect()), sum: None, ..self }];
+        }
+        let starts: Vec<_> =
+            marks.step_by(count.div_ceil(PARTS)).skip(1).map(|(id, _)| u128::from_be_bytes(*id.as_bytes())).collect();
+        let lows = [self.low].into_iter().chain(starts.iter().map(|start| start.to_be_bytes()));
+        let highs = starts.iter().map(|start| (start - 1).to_be_bytes()).chain([self.high]);
+        lows.zip(highs).map(|(low, high)| Self::new(&self.space, low.into(), high.into()).summed(replica)).collect()
+    }
+
+    fn new(space: &str, low: EntryId, high: EntryId) -> Self {
+        Self { space: space.into(), low: *low.as_bytes(), high: *high.as_bytes(), sum: None, lines: None }
+    }
+}
+
+/// An answer being put together.
+#[derive(Default)]
+pub(crate) struct Answering {
+    pub(crate) answer: Answer,
+    bytes: usize,
+    sent: HashSet<(String, EntryId)>,
+}
+
+impl Answering {
+    pub(crate) fn add(&mut self, range: &Range, replica: &mut Replica) -> Result<(), Error> {
+        let (space, low, high) = (&range.space, range.low.into(), range.high.into());
+        let Some(lines) = &range.lines else {
+            if range.sum != Some(replica.sum(low, high).cast_signed()) && replica.marks(low, high).next().is_some() {
+                self.answer.open.push(Range::new(space, low, high));
+            }
+            return Ok(());
+        };
+        let listed: BTreeSet<_> = lines.chunks(LINE_BYTES).collect();
+        let lacking = replica.marks(low, high).filter(|&entry| !listed.contains(&line(entry)[..]));
+        for (position, (task, _)) in lacking.take(PAGE_ENTRIES + 1).collect::<Vec<_>>().into_iter().enumerate() {
+            if self.bytes >= PAGE_BYTES || position == PAGE_ENTRIES {
+                self.answer.open.push(Range::new(space, task, high));
+                break;
+            }
+            for id in replica.with_results(task).into_iter().filter(|&id| self.sent.insert((space.clone(), id))) {
+                let row = replica.row(id)?;
+                let delta = Item { id, state: row.state, claim: row.claim }.encode();
+                self.bytes += delta.len();
+                self.answer.deltas.entry(space.clone()).or_default().push(delta);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn line((id, mark): (EntryId, u64)) -> [u8; LINE_BYTES] {
+    let mut line = [0; LINE_BYTES];
+    line[..16].copy_from_slice(id.as_bytes());
+    line[16..].copy_from_slice(&mark.to_be_bytes());
+    line
+}

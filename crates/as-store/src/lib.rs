@@ -1,0 +1,83 @@
+//! Where a peer keeps things: an ordered key-value [`Store`] with atomic batches and explicit flushes.
+//!
+//! ```
+//! use as_store::{Batch, MemoryStore, Store};
+//!
+//! let store = MemoryStore::default();
+//! let mut batch = Batch::default();
+//! batch.put("greeting", "hello");
+//! let flushed = store.commit(batch); // visible now, durable once `flushed` resolves
+//! assert_eq!(store.get(b"greeting")?.as_deref(), Some(&b"hello"[..]));
+//! # Ok::<(), as_store::Error>(())
+//! ```
+
+#[cfg(feature = "disk")]
+mod disk;
+mod memory;
+
+use std::pin::Pin;
+
+use bytes::Bytes;
+#[cfg(feature = "disk")]
+pub use disk::DiskStore;
+pub use memory::MemoryStore;
+
+/// An ordered key-value store.
+pub trait Store: Send + Sync + 'static {
+    /// The value under `key`, flushed or not.
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>, Error>;
+
+    /// The flushed pairs whose key starts with `prefix`, in key order. For loading at start.
+    fn scan(&self, prefix: &[u8]) -> Scan<'_>;
+
+    /// Applies a batch, all or nothing, without blocking. [`get`](Self::get) sees it at once.
+    ///
+    /// The future says when this batch and every earlier one are flushed; an empty batch is a barrier. Dropping
+    /// the future cancels nothing.
+    fn commit(&self, batch: Batch) -> Flush;
+
+    /// Whether what is flushed survives a power cut.
+    fn is_durable(&self) -> bool;
+}
+
+/// The pairs that [`Store::scan`] finds.
+pub type Scan<'a> = Box<dyn Iterator<Item = Result<(Bytes, Bytes), Error>> + 'a>;
+/// Resolves when a commit is flushed.
+pub type Flush = Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
+
+/// Changes that are stored together. Of several to one key, the last holds.
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// Each key with its new value, or `None` to delete it.
+    pub changes: Vec<(Bytes, Option<Bytes>)>,
+}
+
+impl Batch {
+    /// Sets a key.
+    pub fn put(&mut self, key: impl Into<Bytes>, value: impl Into<Bytes>) {
+        self.changes.push((key.into(), Some(value.into())));
+    }
+
+    /// Deletes a key.
+    pub fn delete(&mut self, key: impl Into<Bytes>) {
+        self.changes.push((key.into(), None));
+    }
+}
+
+/// Why a store cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Another process has it open.
+    #[error("the store is in use by another process")]
+    Locked,
+    /// It was written in a format that this version does not know. It is left untouched.
+    #[error("the store has format {0:?}, which this version cannot read; use a newer version")]
+    Format(String),
+    /// A stored value does not decode.
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+    /// The disk or the engine failed.
+    #[error("the store failed: {0}")]
+    Failed(String),
+}

@@ -1,0 +1,74 @@
+//! Frames on a byte stream: a four-byte big-endian length before each.
+
+use std::io;
+
+use as_wire::{MAX_FRAME_BYTES, PeerId};
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::{FrameReader, FrameWriter, Link, async_trait};
+
+const MIN_READ: usize = 2 << 10;
+const MAX_READ: usize = 256 << 10;
+
+impl Link {
+    /// A link that carries length-prefixed frames on `stream`.
+    pub fn over(
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        remote: String,
+        attested: Option<PeerId>,
+    ) -> Self {
+        let (reader, writer) = tokio::io::split(stream);
+        let reader = Box::new(Reader { stream: reader, buffer: BytesMut::new(), room: MIN_READ });
+        Self { remote, attested, reader, writer: Box::new(Writer(writer)) }
+    }
+}
+
+struct Reader<R> {
+    stream: R,
+    buffer: BytesMut,
+    /// Follows what really arrives, never what a length promises, so an idle or lying link holds little memory.
+    room: usize,
+}
+
+#[async_trait]
+impl<R: AsyncRead + Send + Unpin> FrameReader for Reader<R> {
+    async fn read(&mut self) -> io::Result<Vec<Bytes>> {
+        let mut frames = Vec::new();
+        loop {
+            let length = self.buffer.first_chunk().map(|prefix| u32::from_be_bytes(*prefix) as usize);
+            match length {
+                Some(length) if length <= MAX_FRAME_BYTES && self.buffer.len() - 4 >= length => {
+                    self.buffer.advance(4);
+                    frames.push(self.buffer.split_to(length).freeze());
+                }
+                _ if !frames.is_empty() => return Ok(frames),
+                Some(length) if length > MAX_FRAME_BYTES => {
+                    return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("a frame of {length} bytes")));
+                }
+                _ => {
+                    self.buffer.reserve(self.room);
+                    match self.stream.read_buf(&mut self.buffer).await? {
+                        0 => return Ok(frames),
+                        read => self.room = (2 * read).clamp(MIN_READ, MAX_READ),
+                    }
+                }
+            }
+        }
+    }
+}
+
+struct Writer<W>(W);
+
+#[async_trait]
+impl<W: AsyncWrite + Send + Unpin> FrameWriter for Writer<W> {
+    async fn write(&mut self, frames: &[Bytes]) -> io::Result<()> {
+        let mut bytes = Vec::with_capacity(frames.iter().map(|frame| 4 + frame.len()).sum());
+        for frame in frames {
+            bytes.extend(u32::try_from(frame.len()).map_err(io::Error::other)?.to_be_bytes());
+            bytes.extend_from_slice(frame);
+        }
+        self.0.write_all(&bytes).await?;
+        self.0.flush().await
+    }
+}

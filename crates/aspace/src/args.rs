@@ -1,0 +1,244 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use agentspaces::WorkOptions;
+use agentspaces::ops::{Request, Selection, Writing};
+use agentspaces::wire::GroupId;
+use agentspaces::wire::ad::Endpoint;
+use clap::{ArgGroup, Parser, Subcommand};
+
+/// A peer-to-peer fabric for agents' work: post tasks, do them and read the results, with no broker.
+///
+/// Data goes to standard output as JSON Lines. Durations read 500ms, 10m, 7d.
+#[derive(Parser)]
+#[command(name = "aspace", version)]
+pub(crate) struct Args {
+    /// The directory that holds the peer's keys, store and aspace.toml [default: the platform's data directory]
+    #[arg(long, global = true, env = "ASPACE_HOME", value_name = "DIR")]
+    pub(crate) home: Option<PathBuf>,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a peer. A new home founds an invite-only group; a used one resumes its group
+    Up(Up),
+    /// Print a ticket with which one peer can join
+    Invite {
+        /// How long the ticket admits newcomers
+        #[arg(long, default_value = "24h", value_parser = positive)]
+        expires: Duration,
+        /// Admit any number of peers
+        #[arg(long)]
+        fleet: bool,
+        /// Let the holder invite others
+        #[arg(long)]
+        delegate: bool,
+    },
+    /// Write entries, and print each one's id once it is durable
+    Write(Entries),
+    /// Print every available entry that matches
+    Read(Read),
+    /// Run a program once per task: the entry on standard input, the result on standard output
+    ///
+    /// Exit 0 completes the task, 75 defers it, 65 fails it for good, and any other spends an attempt.
+    /// The program gets ASPACE_TASK, ASPACE_ATTEMPT and ASPACE_EPOCH.
+    Work(Work),
+    /// Write tasks and print their results, one line out for each line in
+    Call {
+        #[command(flatten)]
+        entries: Entries,
+        /// Give up waiting for a result after this long [default: never]
+        #[arg(long, value_parser = duration)]
+        timeout: Option<Duration>,
+    },
+    /// Print a space's events as they happen
+    Watch {
+        /// The space's name
+        space: String,
+    },
+    /// Show the members and spaces
+    Status {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run a whole fleet on this machine, with nothing to set up
+    Demo,
+}
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("way-in").args(["join", "founding", "group"]))]
+pub(crate) struct Up {
+    /// Listen here; repeatable [default: as last time, or tls://127.0.0.1:0]
+    #[arg(long, value_name = "URL")]
+    pub(crate) listen: Vec<String>,
+    /// Have others dial this address in place of those listened on; repeatable
+    #[arg(long, value_name = "URL")]
+    pub(crate) advertise: Vec<String>,
+    /// Listen nowhere
+    #[arg(long, conflicts_with_all = ["listen", "advertise"])]
+    pub(crate) dial_only: bool,
+    /// Join with a ticket from `aspace invite`, or with the one in @FILE
+    #[arg(long, value_name = "TICKET")]
+    pub(crate) join: Option<String>,
+    /// Join the open group founded by this text
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) founding: Option<String>,
+    /// Join an open signed group by its id
+    #[arg(long, value_name = "ID", requires = "seed", value_parser = group_id)]
+    pub(crate) group: Option<GroupId>,
+    /// An address at which a member listens; repeatable
+    #[arg(long, value_name = "URL", requires = "way-in")]
+    pub(crate) seed: Vec<Endpoint>,
+    /// Let a text-founded group, which anyone can join, listen beyond loopback
+    #[arg(long)]
+    pub(crate) open: bool,
+    /// Speak wire 3 with no extensions, as peers in other languages do
+    #[arg(long)]
+    pub(crate) plain: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Entries {
+    /// The space's name
+    space: String,
+    /// The entries' schema name
+    #[arg(value_name = "TYPE")]
+    schema: String,
+    /// One entry [default: one per line of standard input]
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) json: Option<String>,
+    /// Tag the entries; repeatable
+    #[arg(long, value_name = "K=V", value_parser = tag)]
+    tag: Vec<(String, String)>,
+    /// How long the entries last [default: 7d]
+    #[arg(long, value_parser = positive)]
+    lease: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+struct Matching {
+    /// The space's name
+    space: String,
+    /// The entries' schema name
+    #[arg(value_name = "TYPE")]
+    schema: String,
+    /// Only entries whose field satisfies a clause such as 'size>=3' or 'region in eu,us'; repeatable
+    #[arg(long = "where", value_name = "CLAUSE")]
+    clauses: Vec<String>,
+    /// Only entries with this tag, or with any value for K; repeatable
+    #[arg(long = "tag", value_name = "K[=V]")]
+    tags: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Read {
+    #[command(flatten)]
+    matching: Matching,
+    /// Fail unless at least this many match [default: 1 with --wait, else 0]
+    #[arg(long, value_name = "N")]
+    min: Option<usize>,
+    /// How long to wait for them
+    #[arg(long, value_parser = duration)]
+    wait: Option<Duration>,
+    /// Print at most this many, oldest first
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Work {
+    #[command(flatten)]
+    matching: Matching,
+    /// The results' schema name
+    #[arg(long, value_name = "TYPE")]
+    produces: String,
+    /// How many tasks to run at once
+    #[arg(long, value_name = "N", default_value_t = WorkOptions::default().jobs)]
+    jobs: usize,
+    /// How long a take lasts between renewals [default: 30s]
+    #[arg(long, value_parser = positive)]
+    lease: Option<Duration>,
+    /// How many attempts a task gets before it becomes a dead letter
+    #[arg(long, value_name = "N", default_value_t = WorkOptions::default().attempts)]
+    attempts: u32,
+    /// The wait after a first failure; it doubles each time [default: 2s]
+    #[arg(long, value_parser = duration)]
+    backoff: Option<Duration>,
+    /// Stop the program, and spend an attempt, after this long [default: never]
+    #[arg(long, value_parser = positive)]
+    timeout: Option<Duration>,
+    /// On SIGTERM or Ctrl-C, how long running tasks get before they are handed back [default: 25s]
+    #[arg(long, value_parser = duration)]
+    grace: Option<Duration>,
+    /// Exit after this many tasks
+    #[arg(long, value_name = "N")]
+    max_tasks: Option<u64>,
+    /// Exit after this long with nothing to do
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    exit_when_idle: Option<Duration>,
+    /// Run tasks from before the peer started, even with no member in reach to say whether they are done
+    #[arg(long)]
+    alone: bool,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    pub(crate) program: Vec<OsString>,
+}
+
+impl Entries {
+    pub(crate) fn writing(&self) -> Writing {
+        Writing { space: self.space.clone(), schema: self.schema.clone(), tags: self.tag.clone(), lease: self.lease }
+    }
+}
+
+impl Matching {
+    fn selection(self) -> Selection {
+        Selection { space: self.space, schema: self.schema, tags: self.tags, clauses: self.clauses }
+    }
+}
+
+impl Read {
+    pub(crate) fn request(self) -> Request {
+        let (min, wait) = (self.min.unwrap_or(self.wait.is_some().into()), self.wait.unwrap_or_default());
+        Request::Read { selection: self.matching.selection(), min, wait, limit: self.limit }
+    }
+}
+
+impl Work {
+    pub(crate) fn request(self) -> Request {
+        let usual = WorkOptions::default();
+        let options = WorkOptions {
+            jobs: self.jobs,
+            lease: self.lease.unwrap_or(usual.lease),
+            attempts: self.attempts,
+            backoff: self.backoff.unwrap_or(usual.backoff),
+            timeout: self.timeout,
+            grace: self.grace.unwrap_or(usual.grace),
+            max_tasks: self.max_tasks,
+            exit_when_idle: self.exit_when_idle,
+            alone: self.alone,
+        };
+        Request::Work { selection: self.matching.selection(), produces: self.produces, options }
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text).map_err(|_| "write a duration like 500ms, 10m or 7d")
+}
+
+fn positive(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?).filter(|duration| duration.as_millis() > 0).ok_or("it must be at least 1ms")
+}
+
+fn tag(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write a tag as KEY=VALUE")
+}
+
+fn group_id(text: &str) -> Result<GroupId, agentspaces::wire::Error> {
+    text.trim_start_matches("aspace://").parse()
+}

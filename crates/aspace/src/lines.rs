@@ -1,0 +1,39 @@
+//! Standard input, line by line.
+
+use std::io;
+
+use agentspaces::ops::Input;
+use futures_util::StreamExt;
+use tokio::net::unix::OwnedWriteHalf;
+use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
+
+use crate::socket::{self, QUEUE};
+
+/// The most JSON text for one entry: room for the largest payload with every character escaped.
+pub(crate) const MAX_JSON_BYTES: usize = 1 << 20;
+
+/// Sends the lines as they come, up to the first that cannot be read.
+pub(crate) async fn send_standard_input(writer: &mut OwnedWriteHalf) -> io::Result<()> {
+    let lines =
+        FramedRead::with_capacity(tokio::io::stdin(), LinesCodec::new_with_max_length(MAX_JSON_BYTES), 64 << 10);
+    let mut batches = lines.map(to_input).ready_chunks(QUEUE);
+    while let Some(batch) = batches.next().await {
+        socket::send(writer, &batch).await?;
+        if batch.iter().any(|input| matches!(input, Input::Unreadable(_))) {
+            break;
+        }
+    }
+    socket::send(writer, [Input::End]).await
+}
+
+fn to_input(line: Result<String, LinesCodecError>) -> Input {
+    line.map(Input::Line).unwrap_or_else(|error| {
+        Input::Unreadable(match error {
+            LinesCodecError::MaxLineLengthExceeded => format!("it is over {MAX_JSON_BYTES} bytes"),
+            LinesCodecError::Io(error) if error.kind() == io::ErrorKind::InvalidData => {
+                "it is not UTF-8; save the input as UTF-8".into()
+            }
+            LinesCodecError::Io(error) => format!("it cannot be read: {error}"),
+        })
+    })
+}

@@ -1,0 +1,94 @@
+//! The `aspace` command. `up` runs a peer; the other commands reach it through a socket in its home.
+
+mod args;
+mod client;
+mod demo;
+mod lines;
+mod program;
+mod signals;
+mod socket;
+mod status;
+mod up;
+mod work;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use agentspaces::ops::Request;
+use anyhow::{Context, Result};
+use clap::Parser;
+use tokio::runtime::Builder;
+
+use crate::args::{Args, Command};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let args = match Args::try_parse() {
+        Ok(args) => args,
+        Err(error) if !error.use_stderr() || std::env::args_os().len() == 1 => error.exit(),
+        Err(error) => {
+            let text = error.to_string();
+            let cause =
+                text.split("\nUsage:").flat_map(|it| it.split("\nFor more information")).next().unwrap_or_default();
+            note(&format!(
+                "{}; see `aspace --help`",
+                cause.trim_start_matches("error: ").split_whitespace().collect::<Vec<_>>().join(" ")
+            ));
+            return ExitCode::from(2);
+        }
+    };
+    match run(args) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever read our output has had enough, as `head` does.
+        Err(error) if error.downcast_ref::<client::OutputClosed>().is_some() => ExitCode::from(141),
+        Err(error) => {
+            note(&format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Args { home, command }: Args) -> Result<()> {
+    let default_home = || Some(directories::ProjectDirs::from("", "", "aspace")?.data_dir().into());
+    let home = home.or_else(default_home).context("this system has no data directory; give one with --home");
+    let hosts_peer = matches!(command, Command::Up(_) | Command::Demo);
+    let runtime =
+        if hosts_peer { Builder::new_multi_thread() } else { Builder::new_current_thread() }.enable_all().build()?;
+    let done = runtime.block_on(async {
+        match command {
+            Command::Up(up) => up::run(&home?, up).await,
+            Command::Demo => demo::run().await,
+            Command::Invite { expires, fleet, delegate } => {
+                let ticket: String = client::ask(&home?, Request::Invite { expires, fleet, delegate }).await?;
+                client::print(&ticket)
+            }
+            Command::Write(entries) => {
+                client::stream(&home?, Request::Write(entries.writing()), Some(entries.json)).await
+            }
+            Command::Call { entries, timeout } => {
+                client::stream(&home?, Request::Call { writing: entries.writing(), timeout }, Some(entries.json)).await
+            }
+            Command::Read(read) => client::stream(&home?, read.request(), None).await,
+            Command::Watch { space } => client::stream(&home?, Request::Watch { space }, None).await,
+            Command::Work(work) => work::run(&home?, work).await,
+            Command::Status { json: true } => client::stream(&home?, Request::Status, None).await,
+            Command::Status { json: false } => {
+                client::print(&client::ask::<status::Status>(&home?, Request::Status).await?)
+            }
+        }
+    });
+    // A read of standard input cannot be interrupted, and must not keep the process alive.
+    runtime.shutdown_background();
+    done
+}
+
+/// Tells the person one line. Control characters in it, which may be a peer's, are shown and not obeyed.
+fn note(text: &str) {
+    _ = std::io::stderr().write_all(format!("aspace: {}\n", printable(text)).as_bytes());
+}
+
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}

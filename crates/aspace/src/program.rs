@@ -1,0 +1,97 @@
+//! One run of a worker's program.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::pin::pin;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use agentspaces::Failure;
+use agentspaces::ops::Task;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::Command;
+
+use crate::lines::MAX_JSON_BYTES;
+
+/// The exit codes that `sysexits.h` gives to a temporary failure and to bad data.
+const DEFER: i32 = 75;
+const FATAL: i32 = 65;
+/// How much of the end of its standard error is kept as a failed attempt's error.
+const ERROR_BYTES: usize = 600;
+/// How long its output may stay open once it has exited, which only a process that left its group can cause.
+const STRAGGLER: Duration = Duration::from_millis(250);
+
+/// Kills a program and everything that it started, however its run ends.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        _ = self.0.map(|leader| kill_process_group(leader, Signal::KILL));
+    }
+}
+
+/// Gives the program's output or its failure. The outer error is that it could not be started.
+pub(crate) async fn run(command: &[OsString], task: &Task) -> io::Result<Result<String, Failure>> {
+    let mut child = Command::new(&command[0])
+        .args(&command[1..])
+        .env("ASPACE_TASK", task.id.to_string())
+        .env("ASPACE_ATTEMPT", task.attempt.to_string())
+        .env("ASPACE_EPOCH", task.epoch.to_string())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .spawn()?;
+    let group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
+    let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+    let ((mut stdin, stdout), stderr) = pipes.expect("all three are piped");
+
+    let (mut output, mut errors) = (Vec::new(), Vec::new());
+    let status = {
+        // A program need not read its input.
+        let feed = async move { _ = stdin.write_all(format!("{}\n", task.entry.get()).as_bytes()).await };
+        let mut stdout = stdout.take(MAX_JSON_BYTES as u64 + 1);
+        let collect = async {
+            while stdout.read_buf(&mut output).await.is_ok_and(|read| read > 0) {}
+            drop(stdout);
+        };
+        let mut pipes =
+            pin!(futures_util::future::maybe_done(async { tokio::join!(feed, collect, relay(stderr, &mut errors)) }));
+        let status = tokio::select! {
+            status = child.wait() => status,
+            () = &mut pipes => child.wait().await,
+        };
+        drop(group);
+        _ = tokio::time::timeout(STRAGGLER, pipes).await;
+        status?
+    };
+    Ok(judge(status, output, &errors))
+}
+
+/// Passes the program's standard error on, and keeps the end of it.
+async fn relay(mut stderr: impl AsyncRead + Unpin, end: &mut Vec<u8>) {
+    let mut buffer = [0; 4096];
+    while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
+        _ = io::stderr().write_all(&buffer[..read]);
+        end.extend_from_slice(&buffer[..read]);
+        end.drain(..end.len().saturating_sub(ERROR_BYTES));
+    }
+}
+
+fn judge(status: ExitStatus, output: Vec<u8>, errors: &[u8]) -> Result<String, Failure> {
+    let error = match String::from_utf8_lossy(errors).trim() {
+        "" => status.to_string(),
+        said => format!("{status}: {said}"),
+    };
+    match status.code() {
+        _ if output.len() > MAX_JSON_BYTES => Err(Failure::Retry(format!("its output is over {MAX_JSON_BYTES} bytes"))),
+        Some(0) if output.trim_ascii().is_empty() => {
+            Err(Failure::Retry("it printed nothing, and a result is one JSON value".into()))
+        }
+        Some(0) => String::from_utf8(output).map_err(|_| Failure::Retry("its output is not UTF-8".into())),
+        Some(DEFER) => Err(Failure::Defer),
+        Some(FATAL) => Err(Failure::Fatal(error)),
+        _ => Err(Failure::Retry(error)),
+    }
+}

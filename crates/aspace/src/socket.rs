@@ -1,0 +1,168 @@
+//! The socket in a peer's home: one request per connection, as JSON Lines both ways.
+//!
+//! The caller sends a [`Request`] and then [`Input`]s. The peer sends [`Answer`]s. Closing it ends the request.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use agentspaces::Ops;
+use agentspaces::ops::{Input, Reply, Request};
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc;
+
+const NAME: &str = "aspace.sock";
+/// How many messages may wait in each direction.
+pub(crate) const QUEUE: usize = 256;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Answer {
+    Reply(Reply),
+    /// The last message: how the request ended.
+    End(Result<(), String>),
+}
+
+/// The peer's end. Dropping it removes the socket.
+pub(crate) struct Door {
+    listener: UnixListener,
+    path: PathBuf,
+}
+
+impl Door {
+    /// Call it only while holding the home's lock, since it replaces a socket that a crash has left.
+    pub(crate) fn open(home: &Path) -> Result<Self> {
+        let path = home.join(NAME);
+        _ = fs::remove_file(&path);
+        let listener = at_socket(home, |path| UnixListener::bind(path));
+        let listener = listener.with_context(|| format!("cannot make the socket {}", path.display()))?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+        Ok(Self { listener, path })
+    }
+
+    pub(crate) async fn serve(&self, ops: &Ops) {
+        loop {
+            match self.listener.accept().await {
+                Ok((stream, _)) if stream.peer_cred().is_ok_and(|it| is_owner(it.uid())) => {
+                    _ = tokio::spawn(attend(ops.clone(), stream))
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    ops.group().local().notice(format!("cannot accept a command: {error}"));
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Opens the caller's end, and sends the request.
+pub(crate) async fn connect(home: &Path, request: &Request) -> Result<(Messages, OwnedWriteHalf)> {
+    let stream = at_socket(home, |path| std::os::unix::net::UnixStream::connect(path)).map_err(|error| {
+        let home = home.display();
+        match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                anyhow::anyhow!("no peer is running in {home}; start one with `aspace up --home {home}`")
+            }
+            _ => anyhow::anyhow!("cannot reach the peer in {home}: {error}; run this as the home's owner"),
+        }
+    })?;
+    stream.set_nonblocking(true)?;
+    let (reader, mut writer) = UnixStream::from_std(stream)?.into_split();
+    send(&mut writer, [request]).await?;
+    Ok((Messages::new(reader), writer))
+}
+
+/// What the other end sends.
+pub(crate) struct Messages(Lines<BufReader<OwnedReadHalf>>);
+
+impl Messages {
+    fn new(reader: OwnedReadHalf) -> Self {
+        Self(BufReader::with_capacity(64 << 10, reader).lines())
+    }
+
+    /// The next message, or `None` once the other end has gone. Cancel safe.
+    pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
+        serde_json::from_str(&self.0.next_line().await.ok()??).ok()
+    }
+
+    /// Whether everything that has arrived has been read.
+    pub(crate) fn is_drained(&mut self) -> bool {
+        self.0.get_ref().buffer().is_empty()
+    }
+}
+
+/// Sends messages in one write.
+pub(crate) async fn send(
+    writer: &mut OwnedWriteHalf,
+    messages: impl IntoIterator<Item = impl Serialize>,
+) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    for message in messages {
+        serde_json::to_writer(&mut bytes, &message)?;
+        bytes.push(b'\n');
+    }
+    writer.write_all(&bytes).await
+}
+
+async fn attend(ops: Ops, stream: UnixStream) -> io::Result<()> {
+    let (reader, mut writer) = stream.into_split();
+    let mut messages = Messages::new(reader);
+    let Some(request) = messages.next().await else {
+        let end = Answer::End(Err("the running peer is another version of aspace; restart it".into()));
+        return send(&mut writer, [end]).await;
+    };
+    let ((inputs, input_queue), (reply_queue, mut replies)) = (mpsc::channel::<Input>(QUEUE), mpsc::channel(QUEUE));
+    let mut operation = tokio::spawn(async move { ops.run(request, input_queue, reply_queue).await });
+    let listen = async {
+        while let Some(input) = messages.next().await {
+            _ = inputs.send(input).await;
+        }
+        Ok(())
+    };
+    let answer = async {
+        let mut waiting = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                1.. = replies.recv_many(&mut waiting, QUEUE) => send(&mut writer, waiting.drain(..).map(Answer::Reply)).await?,
+                ended = &mut operation => {
+                    let end = Answer::End(ended?.map_err(|error| error.to_string()));
+                    let last = std::iter::from_fn(|| replies.try_recv().ok()).map(Answer::Reply);
+                    return send(&mut writer, last.chain([end])).await;
+                }
+            }
+        }
+    };
+    tokio::select! {
+        gone = listen => gone,
+        answered = answer => answered,
+    }
+}
+
+fn is_owner(uid: u32) -> bool {
+    uid == rustix::process::geteuid().as_raw() || uid == 0
+}
+
+/// A socket's path holds about a hundred bytes, so a longer home is named by an open handle on it.
+fn at_socket<T>(home: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    if SocketAddr::from_pathname(home.join(NAME)).is_ok() || !cfg!(target_os = "linux") {
+        return open(&home.join(NAME));
+    }
+    let handle = File::open(home)?;
+    open(format!("/proc/self/fd/{}/{NAME}", handle.as_raw_fd()).as_ref())
+}

@@ -1,0 +1,73 @@
+//! `aspace status`, for people.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+
+use crate::printable;
+
+const COLUMNS: [&str; 5] = ["available", "claimed", "waiting", "completed", "ended"];
+
+#[derive(Deserialize)]
+pub(crate) struct Status {
+    peer: String,
+    group: String,
+    members: Vec<Member>,
+    spaces: Vec<Space>,
+    dropped: BTreeMap<String, u64>,
+}
+
+#[derive(Deserialize)]
+struct Member {
+    peer: String,
+    endpoints: Vec<String>,
+    link: String,
+}
+
+#[derive(Deserialize)]
+struct Space {
+    name: String,
+    types: BTreeMap<String, BTreeMap<String, u64>>,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "peer   {}\ngroup  {}", self.peer, self.group)?;
+        let member = |it: &Member| {
+            let address = if it.endpoints.is_empty() { "dial-only".into() } else { it.endpoints.join(" ") };
+            vec![it.peer.clone(), it.link.clone(), address]
+        };
+        table(f, &["member", "link", "address"], self.members.iter().map(member).collect())?;
+
+        let mut types = Vec::new();
+        for space in &self.spaces {
+            for (schema, counts) in &space.types {
+                let counts = COLUMNS.map(|column| counts.get(column).unwrap_or(&0).to_string());
+                types.push([space.name.clone(), schema.clone()].into_iter().chain(counts).collect());
+            }
+        }
+        table(f, &[&["space", "type"][..], &COLUMNS].concat(), types)?;
+        table(
+            f,
+            &["dropped", "count"],
+            self.dropped.iter().map(|(cause, count)| vec![cause.clone(), count.to_string()]).collect(),
+        )
+    }
+}
+
+fn table(f: &mut fmt::Formatter<'_>, headings: &[&str], rows: Vec<Vec<String>>) -> fmt::Result {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let headings = headings.iter().map(|heading| heading.to_uppercase()).collect();
+    let rows: Vec<Vec<_>> =
+        [headings].into_iter().chain(rows).map(|row| row.iter().map(|it| printable(it)).collect()).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(80);
+    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
+    writeln!(f)?;
+    rows.iter().try_for_each(|row| {
+        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
+        write!(f, "\n{}", cells.join("  ").trim_end())
+    })
+}

@@ -1,0 +1,102 @@
+//! Checks a file of vectors. A vector's name says what it is, in the published kit's naming.
+
+mod hostile;
+mod peering;
+mod space;
+
+use std::path::Path;
+
+use agentspaces::identity::Identity;
+use agentspaces::wire::{Bytes, Wire};
+use anyhow::{Context, Result, ensure};
+use serde_json::{Map, Value};
+
+/// The vectors of features that are not built, by the start of their names.
+const UNBUILT: &[(&str, &[&str])] = &[
+    ("the aggregate capability", &["aggregate_"]),
+    ("the learning capability", &["learn_"]),
+    ("the ordered log", &["raft_"]),
+    ("the vote capability", &["vote_three_names_one_peer_proposal"]),
+    ("connectors", &["data_", "asset_"]),
+    (
+        "content keys and key wrap",
+        &["content_key_", "key_epoch_", "key_wrap_", "epoch_", "wrap_binding_", "agent_encryption_private"],
+    ),
+    ("session attestation", &["session_a_scalar", "session_b_scalar", "session_key"]),
+    ("sealed beacons", &["beacon_"]),
+];
+
+struct Vectors(Map<String, Value>);
+
+pub(crate) fn run(file: &Path) -> Result<()> {
+    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let vectors =
+        Vectors(serde_json::from_str(text.trim_start_matches('\u{feff}')).context("the file is not a JSON object")?);
+    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
+    for name in vectors.0.keys() {
+        match vectors.check(name) {
+            Ok(true) => passed += 1,
+            Ok(false) => {
+                let unbuilt = UNBUILT.iter().find(|(_, starts)| starts.iter().any(|start| name.starts_with(start)));
+                println!(
+                    "skipped {name}: {}",
+                    unbuilt.map_or("no check has this name".into(), |(what, _)| format!("needs {what}"))
+                );
+                skipped += 1;
+            }
+            Err(error) => {
+                println!("FAILED {name}: {error:#}");
+                failed += 1;
+            }
+        }
+    }
+    println!("{passed} passed, {failed} failed, {skipped} skipped");
+    if failed > 0 || passed == 0 {
+        std::process::exit(1);
+    }
+    Ok(())
+}
+
+impl Vectors {
+    /// Whether any check knows the vector. An error means that it failed.
+    fn check(&self, name: &str) -> Result<bool> {
+        Ok(hostile::check(self, name)? || peering::check(self, name)? || space::check(self, name)?)
+    }
+
+    fn json(&self, name: &str) -> Result<&Value> {
+        self.0.get(name).with_context(|| format!("it needs the vector {name}"))
+    }
+
+    fn text(&self, name: &str) -> Result<&str> {
+        self.json(name)?.as_str().with_context(|| format!("{name} is not text"))
+    }
+
+    fn bytes(&self, name: &str) -> Result<Bytes> {
+        Ok(hex::decode(self.text(name)?)?.into())
+    }
+
+    /// Decodes a vector, and requires that encoding it again gives the same bytes.
+    fn decode<T: Wire>(&self, name: &str) -> Result<T> {
+        let value = T::from_bytes(&self.bytes(name)?)?;
+        self.is(name, &value.to_bytes())?;
+        Ok(value)
+    }
+
+    /// Requires a vector to be the bytes that the product built.
+    fn is(&self, name: &str, built: &[u8]) -> Result<()> {
+        self.reads(name, &hex::encode(built))
+    }
+
+    fn reads(&self, name: &str, built: &str) -> Result<()> {
+        ensure!(self.text(name)? == built, "{name} differs from what was built: {built}");
+        Ok(())
+    }
+
+    fn peer(&self) -> Result<Identity> {
+        Identity::from_pkcs8(&self.bytes("private_key_pkcs8")?).context("the peer's key does not load")
+    }
+
+    fn agent(&self) -> Result<Identity> {
+        Identity::from_pkcs8(&self.bytes("agent_private_key_pkcs8")?).context("the agent's key does not load")
+    }
+}

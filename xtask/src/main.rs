@@ -1,0 +1,55 @@
+//! The project's own checks and benchmarks.
+
+mod bench;
+mod conform;
+mod golden;
+mod layers;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+
+/// As in `aspace`, so that the benchmarks measure what users run.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The project's own checks and benchmarks.
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Fail if a crate depends on a layer that it may not
+    Layers {
+        /// The list of allowed edges [default: xtask/layers.txt]
+        #[arg(long, value_name = "FILE")]
+        rules: Option<PathBuf>,
+    },
+    /// Check conformance vectors through the product's own types
+    Conform {
+        /// A published file of vectors [default: golden/wire-v3.json]
+        #[arg(long, value_name = "FILE")]
+        vectors: Option<PathBuf>,
+    },
+    /// Write golden/wire-v3.json again
+    Golden,
+    /// Run a benchmark
+    #[command(subcommand)]
+    Bench(bench::Bench),
+}
+
+fn main() -> Result<()> {
+    let own_vectors = root().join("golden/wire-v3.json");
+    match Task::parse() {
+        Task::Layers { rules } => layers::run(&rules.unwrap_or_else(|| root().join("xtask/layers.txt"))),
+        Task::Conform { vectors: Some(file) } => conform::run(&file),
+        Task::Conform { vectors: None } => {
+            golden::check_unchanged(&own_vectors).and_then(|()| conform::run(&own_vectors))
+        }
+        Task::Golden => Ok(std::fs::write(own_vectors, golden::generate()?)?),
+        Task::Bench(bench) => bench::run(bench),
+    }
+}
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
