@@ -1,12 +1,13 @@
 //! Which rumors are new, and whom to tell.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::BuildHasher;
 
 use as_membership::{Member, Membership};
-use as_wire::{Millis, PeerId, sha256};
+use as_wire::{Millis, PeerId};
 use rand::Rng;
 use rand::seq::IteratorRandom;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::{BUNDLES, Bucket};
 
@@ -17,7 +18,7 @@ const REMEMBERED: usize = 8192;
 /// One group's memory of recent rumors.
 #[derive(Debug, Default)]
 pub struct Rumors {
-    seen: HashSet<u64>,
+    seen: FxHashSet<u64>,
     order: VecDeque<u64>,
     /// What each member without bundles may still be sent: four fifths of the limit that it enforces.
     budgets: BTreeMap<PeerId, Bucket>,
@@ -57,9 +58,10 @@ impl Trail {
 }
 
 impl Rumors {
-    /// Remembers an item, and says whether it is new.
+    /// Remembers an item, and says whether it is new. The hash is a quick one: only members' items are noted, and
+    /// anti-entropy brings whatever a collision hides.
     pub fn note(&mut self, stream: &str, payload: &[u8]) -> bool {
-        let mark = BuildHasherDefault::<DefaultHasher>::new().hash_one((stream, sha256(payload)));
+        let mark = FxBuildHasher.hash_one((stream, payload));
         let new = self.seen.insert(mark);
         if new {
             if self.order.len() == REMEMBERED {

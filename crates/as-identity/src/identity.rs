@@ -12,7 +12,7 @@ const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x
 /// An Ed25519 key pair and the [`PeerId`] that it gives. Agent keys and invite keys are identities too.
 #[derive(Clone)]
 pub struct Identity {
-    /// AWS-LC signs twice as fast as `ed25519-dalek`, which alone can verify in batches.
+    /// AWS-LC signs twice as fast as `ed25519-dalek`.
     key: Arc<Ed25519KeyPair>,
     seed: [u8; 32],
     public: PublicKey,

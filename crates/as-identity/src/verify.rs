@@ -5,10 +5,11 @@ use std::sync::LazyLock;
 use as_wire::{Bytes, PeerId, PublicKey, Signature};
 use dashmap::DashMap;
 use ed25519_dalek::{Verifier, VerifyingKey};
+use ed25519_zebra::batch::{self, Item};
 
 const CACHED_KEYS: usize = 4096;
 /// Signatures per equation: enough for most of the saving, and few enough that one forgery costs little.
-const BATCH: usize = 512;
+const BATCH: usize = 1024;
 
 /// Decompressing a key and deriving its id cost a fifth of a verification, and keys recur.
 static KEYS: LazyLock<DashMap<PublicKey, (VerifyingKey, PeerId)>> = LazyLock::new(DashMap::new);
@@ -23,7 +24,10 @@ pub fn verify(key: &PublicKey, message: &[u8], signature: &Signature) -> bool {
     with_key(key, |key, _| *key).is_some_and(|key| key.verify(message, &signature.into()).is_ok())
 }
 
-/// Signatures to be checked together, which costs a third of checking them one by one.
+/// Signatures to be checked together, at a quarter of the cost of checking them one by one.
+///
+/// It follows ZIP 215, under which a signature holds in a batch exactly when it holds alone. So no signer can make
+/// one that some replicas accept and others refuse.
 #[derive(Debug, Default)]
 pub struct SignatureBatch(Vec<(PublicKey, Bytes, Signature)>);
 
@@ -45,19 +49,23 @@ impl SignatureBatch {
 
     /// Which signatures hold, in the order added. A bad one never condemns its neighbours.
     pub fn verify(&self) -> Vec<bool> {
+        let item = |(key, message, signature): &(PublicKey, Bytes, Signature)| {
+            with_key(key, |_, _| ()).map(|()| Item::from(((*key).into(), signature.into(), message)))
+        };
         let verdicts = self.0.chunks(BATCH).flat_map(|chunk| {
-            let all = chunk.len() > 1 && all_hold(chunk);
-            chunk.iter().map(move |(key, message, signature)| all || verify(key, message, signature))
+            let items: Vec<_> = chunk.iter().map(item).collect();
+            let all = items.len() > 1 && all_hold(items.iter().flatten());
+            items.into_iter().map(move |item| item.is_some_and(|item| all || item.verify_single().is_ok()))
         });
         verdicts.collect()
     }
 }
 
-fn all_hold(signed: &[(PublicKey, Bytes, Signature)]) -> bool {
-    let keys: Option<Vec<_>> = signed.iter().map(|(key, ..)| with_key(key, |key, _| *key)).collect();
-    let messages: Vec<_> = signed.iter().map(|(_, message, _)| &message[..]).collect();
-    let signatures: Vec<_> = signed.iter().map(|(.., signature)| signature.into()).collect();
-    keys.is_some_and(|keys| ed25519_dalek::verify_batch(&messages, &signatures, &keys).is_ok())
+/// The verifier's random weights cannot change its verdict, so they do not come from the node's seeded source.
+fn all_hold<'a>(items: impl Iterator<Item = &'a Item>) -> bool {
+    let mut verifier = batch::Verifier::new();
+    items.for_each(|item| verifier.queue(item.clone()));
+    verifier.verify(rand::rng()).is_ok()
 }
 
 /// Refuses keys of small order, for which anybody can make signatures.

@@ -1,6 +1,7 @@
 //! The CBOR dialect of wire 3, on top of `minicbor`'s tokens.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::convert::Infallible;
 
 use bytes::Bytes;
@@ -13,6 +14,11 @@ use crate::Error;
 pub const MAX_DEPTH: usize = 64;
 /// Text of more UTF-16 units than this is written in chunks.
 const CHUNK_UNITS: usize = 3996;
+/// The head of text of no bytes. Up to 23 are counted in the head itself.
+const SHORT_TEXT: u8 = 0x60;
+pub(crate) const NULL: u8 = 0xf6;
+const BREAK: u8 = 0xff;
+const SCRATCH_BYTES: usize = 128 << 10;
 
 /// A value with one wire-3 encoding.
 pub trait Wire: Sized {
@@ -51,9 +57,20 @@ type Written<'a> = Result<&'a mut Encoder<Vec<u8>>, minicbor::encode::Error<Infa
 impl Writer {
     /// The bytes that `write` writes.
     pub fn collect(write: impl FnOnce(&mut Self)) -> Bytes {
-        let mut writer = Self(Encoder::new(Vec::with_capacity(1024)));
+        // Growing a buffer and then trimming it costs several copies; a kept one costs one, of the exact size.
+        thread_local! {
+            static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+        }
+        let mut writer = Self(Encoder::new(SCRATCH.take()));
         write(&mut writer);
-        writer.0.into_writer().into_boxed_slice().into()
+        let mut buffer = writer.0.into_writer();
+        if buffer.capacity() > SCRATCH_BYTES {
+            return buffer.into();
+        }
+        let bytes = Bytes::copy_from_slice(&buffer);
+        buffer.clear();
+        SCRATCH.set(buffer);
+        bytes
     }
 
     /// Opens a record or a map, to be closed by [`end`](Self::end).
@@ -62,6 +79,7 @@ impl Writer {
     }
 
     /// Writes a key and its value.
+    #[inline]
     pub fn field(&mut self, key: &str, value: &impl Wire) -> &mut Self {
         self.text(key);
         value.write(self);
@@ -90,7 +108,18 @@ impl Writer {
     }
 
     /// Writes text, in chunks if it is long.
+    #[inline]
     pub fn text(&mut self, text: &str) {
+        // Most text is a key or an id. Inlined, a key's head and length are constants.
+        match u8::try_from(text.len()) {
+            Ok(len @ ..24) => self.raw(&[SHORT_TEXT + len]),
+            Ok(len) => self.raw(&[SHORT_TEXT + 24, len]),
+            Err(_) => return self.long_text(text),
+        }
+        self.raw(text.as_bytes());
+    }
+
+    fn long_text(&mut self, text: &str) {
         if text.len() <= CHUNK_UNITS || first_chunk(text).len() == text.len() {
             self.put(|e| e.str(text));
             return;
@@ -105,6 +134,7 @@ impl Writer {
         self.end();
     }
 
+    #[inline]
     pub(crate) fn raw(&mut self, encoded: &[u8]) {
         self.0.writer_mut().extend_from_slice(encoded);
     }
@@ -138,6 +168,18 @@ impl<'a> Reader<'a> {
             Type::StringIndef => Cow::Owned(self.decoder.str_iter()?.collect::<Result<_, _>>()?),
             _ => Cow::Borrowed(self.decoder.str()?),
         })
+    }
+
+    /// Reads a record's key, as bytes: one that equals a known key needs no other check.
+    #[inline]
+    pub fn key(&mut self) -> Result<Cow<'a, [u8]>, Error> {
+        let (input, at) = (self.decoder.input(), self.decoder.position());
+        let len = input.get(at).map(|head| usize::from(head.wrapping_sub(SHORT_TEXT))).filter(|&len| len < 24);
+        let Some(key) = len.and_then(|len| input.get(at + 1..at + 1 + len)) else {
+            return Ok(self.text()?.into_owned().into_bytes().into());
+        };
+        self.decoder.set_position(at + 1 + key.len());
+        Ok(key.into())
     }
 
     /// Calls `pair` at each key of a map, definite or not. It must read the key and its value.
@@ -180,11 +222,12 @@ impl<'a> Reader<'a> {
         Ok((value, self.source.slice(start..self.decoder.position())))
     }
 
-    /// Consumes the next token if it is of this one-byte type.
-    pub(crate) fn eat(&mut self, token: Type) -> Result<bool, Error> {
-        let found = self.decoder.datatype()? == token;
+    /// Consumes the next byte if it is `token`.
+    #[inline]
+    pub(crate) fn eat(&mut self, token: u8) -> bool {
+        let found = self.decoder.input().get(self.decoder.position()) == Some(&token);
         self.decoder.set_position(self.decoder.position() + usize::from(found));
-        Ok(found)
+        found
     }
 
     fn container(
@@ -199,7 +242,7 @@ impl<'a> Reader<'a> {
         match len {
             Some(len) => (0..len).try_for_each(|_| item(self))?,
             None => {
-                while !self.eat(Type::Break)? {
+                while !self.eat(BREAK) {
                     item(self)?;
                 }
             }

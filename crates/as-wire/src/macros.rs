@@ -33,8 +33,8 @@ macro_rules! record {
 
             fn read(reader: &mut $crate::Reader<'_>) -> ::std::result::Result<Self, $crate::Error> {
                 $(let mut $field: Option<$type> = None;)*
-                reader.map(|reader| match &*reader.text()? {
-                    $($key => reader.fill(&mut $field),)*
+                reader.map(|reader| match &*reader.key()? {
+                    $(key if key == $key.as_bytes() => reader.fill(&mut $field),)*
                     _ => reader.skip(),
                 })?;
                 Ok(Self { $($field: $field.or_else($crate::Wire::absent).ok_or($crate::Error::Missing($key))?,)* })

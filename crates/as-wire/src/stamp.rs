@@ -72,9 +72,8 @@ impl FromStr for Stamp {
 
 impl Wire for Stamp {
     fn write(&self, writer: &mut Writer) {
-        let mut text = String::with_capacity(80);
-        _ = fmt::write(&mut text, format_args!("{self}"));
-        writer.text(&text);
+        let (mut millis, mut counter) = (itoa::Buffer::new(), itoa::Buffer::new());
+        writer.text(&[millis.format(self.millis), counter.format(self.counter), self.node.as_str()].join(":"));
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {

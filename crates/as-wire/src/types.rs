@@ -5,8 +5,8 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 use minicbor::Encoder;
-use minicbor::data::Type;
 
+use crate::cbor::NULL;
 use crate::{Error, Reader, Wire, Writer};
 
 /// A raw Ed25519 or X25519 public key.
@@ -117,7 +117,7 @@ impl<T: Wire> Wire for Option<T> {
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
-        if reader.eat(Type::Null)? { Ok(None) } else { T::read(reader).map(Some) }
+        if reader.eat(NULL) { Ok(None) } else { T::read(reader).map(Some) }
     }
 
     fn absent() -> Option<Self> {

@@ -37,7 +37,7 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn run(Options { window, secs, json }: Options) -> Result<()> {
-    let (floor, homes) = (Floor::measure(), tempfile::tempdir()?);
+    let (floor, homes) = (Floor::measure()?, tempfile::tempdir()?);
     let peer = Peer::builder().home(homes.path().join("producer")).start().await?;
     let mut workers = Vec::new();
     for name in ["first", "second"] {
@@ -64,8 +64,8 @@ pub(super) async fn run(Options { window, secs, json }: Options) -> Result<()> {
     let round = |value: f64| (value * 1e3).round() / 1e3;
     let millis =
         |quantile: f64| round(latencies[((latencies.len() - 1) as f64 * quantile) as usize].as_secs_f64() * 1e3);
-    let (rate, cores) = (latencies.len() as u64 / secs, std::thread::available_parallelism()?.get());
-    let (p50, p99, ceiling) = (millis(0.5), millis(0.99), floor.cycles_per_second(cores).round() as u64);
+    let (rate, cores) = (latencies.len() as u64 / secs, floor.cores);
+    let (p50, p99, ceiling) = (millis(0.5), millis(0.99), floor.cycles_per_second().round() as u64);
     if json {
         let report = json!({
             "system": "agentspaces", "window": window, "secs": secs, "cycles_per_s": rate, "p50_ms": p50, "p99_ms": p99,

@@ -45,7 +45,8 @@ impl Circle {
         let from = &envelope.from;
         let source = if self.view.member(from).is_some() { Source::Member(from) } else { Source::Stranger(from) };
         // A copy that was seen before still says something if its own peer brings it.
-        if !self.rumors.note(PEERS, &rumor.payload) && read_ad(&rumor.payload).is_none_or(|ad| ad.issuer != *from) {
+        let seen = source == Source::Member(from) && !self.rumors.note(PEERS, &rumor.payload);
+        if seen && read_ad(&rumor.payload).is_none_or(|ad| ad.issuer != *from) {
             return Ok(());
         }
         let heard = self.view.handle_ad(&rumor.payload, source, host.local.now())?;

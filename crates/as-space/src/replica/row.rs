@@ -53,8 +53,12 @@ impl Row {
                 } else {
                     old
                 };
-                let merged = self.merged.as_deref().cloned().unwrap_or_else(|| Merged::of(old)).join(Merged::of(new));
-                row.merged = (merged != Merged::of(kept)).then(|| Arc::new(merged));
+                // A completion usually changes nothing but its flag.
+                if self.merged.is_some() || !same_status(old, new) {
+                    let merged =
+                        self.merged.as_deref().cloned().unwrap_or_else(|| Merged::of(old)).join(Merged::of(new));
+                    row.merged = (merged != Merged::of(kept)).then(|| Arc::new(merged));
+                }
                 row.state = Some(kept.clone());
             }
             (Some(new), None) => row.state = Some(new.clone()),
@@ -135,6 +139,11 @@ fn union(mut dots: Vec<Dot>, more: Vec<Dot>) -> Vec<Dot> {
     dots.sort();
     dots.dedup();
     dots
+}
+
+fn same_status(state: &State, other: &State) -> bool {
+    (&state.adds, &state.removes, &state.lease_stamp, &state.lease)
+        == (&other.adds, &other.removes, &other.lease_stamp, &other.lease)
 }
 
 /// Which of two signed states says more. The signature only breaks ties, the same way on every replica.

@@ -3,12 +3,14 @@
 //! A row has two keys, so that a claim does not rewrite a payload: `space/GROUP/NAME`, a zero byte, the entry's
 //! 16-byte id, then `c` for the signed claim or `s` for the state. `GROUP` is 8 bytes of the hash of the group's id.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use as_store::{Batch, Error, Store};
 use as_wire::space::{SignedClaim, State};
 use as_wire::{Bytes, EntryId, GroupId, Kept, Wire, Writer, record, sha256};
+
+use rustc_hash::FxHashMap;
 
 use super::row::{Merged, Row};
 
@@ -22,7 +24,7 @@ record! {
 pub(crate) struct Rows {
     store: Arc<dyn Store>,
     prefix: Vec<u8>,
-    cache: HashMap<EntryId, Row>,
+    cache: FxHashMap<EntryId, Row>,
     cached_bytes: usize,
     /// Rows changed since the last commit, as they were before. These stay in the cache.
     changed: BTreeMap<EntryId, Row>,
@@ -31,7 +33,7 @@ pub(crate) struct Rows {
 impl Rows {
     pub(crate) fn new(store: Arc<dyn Store>, group: &GroupId, name: &str) -> Self {
         let prefix = [&group_prefix(group)[..], name.as_bytes(), &[0]].concat();
-        Self { store, prefix, cache: HashMap::new(), cached_bytes: 0, changed: BTreeMap::new() }
+        Self { store, prefix, cache: FxHashMap::default(), cached_bytes: 0, changed: BTreeMap::new() }
     }
 
     pub(crate) fn get(&mut self, id: EntryId) -> Result<Row, Error> {
