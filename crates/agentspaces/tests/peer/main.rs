@@ -1,0 +1,77 @@
+//! Whole peers on real sockets and disks.
+
+mod foreign;
+
+use std::time::Duration;
+
+use agentspaces::{Draft, Error, Invitation, Join, Peer, Template, Value};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn note(text: &str) -> Draft {
+    Draft::named("Note", &Value::Text(text.into())).unwrap()
+}
+
+async fn notes(space: agentspaces::Space) -> Vec<Value> {
+    space.read_all(&Template::named("Note"), 99).await.unwrap().into_iter().map(|found| found.entry).collect()
+}
+
+#[tokio::test]
+async fn a_peer_without_a_home_is_new_each_time() {
+    let (first, second) = (Peer::builder().start().await.unwrap(), Peer::builder().start().await.unwrap());
+    assert_ne!(first.id(), second.id());
+    assert!(first.listening()[0].to_string().starts_with("tls://127.0.0.1:"));
+}
+
+#[tokio::test]
+async fn a_home_resumes_its_identity_address_and_every_group_that_it_has_not_left() {
+    let home = tempfile::tempdir().unwrap();
+    let peer = Peer::builder().home(home.path()).listen("tcp://127.0.0.1:0").start().await.unwrap();
+    let (kept, left) = (peer.join(Join::text("kept")).await.unwrap(), peer.join(Join::found("left")).await.unwrap());
+    peer.space("s").unwrap().write_draft(note("first")).await.unwrap();
+    kept.space("s").unwrap().write_draft(note("second")).await.unwrap();
+    peer.leave(&left).await.unwrap();
+    let before = (peer.id().clone(), peer.listening().to_vec(), peer.ops().group().id().clone());
+    assert!(matches!(Peer::builder().home(home.path()).start().await, Err(Error::HomeInUse(_))));
+    peer.stop().await;
+
+    assert!(matches!(
+        Peer::builder().home(home.path()).join(Join::text("new")).start().await,
+        Err(Error::OtherGroup(_))
+    ));
+    let peer = Peer::builder().home(home.path()).start().await.unwrap();
+    assert_eq!((peer.id().clone(), peer.listening().to_vec(), peer.ops().group().id().clone()), before);
+    let [other] = &peer.other_groups()[..] else { panic!("one other group") };
+    assert_eq!(notes(peer.space("s").unwrap()).await, [Value::Text("first".into())]);
+    assert_eq!(notes(other.space("s").unwrap()).await, [Value::Text("second".into())]);
+}
+
+#[tokio::test]
+async fn a_ticket_is_not_shown_to_another_peer_at_a_members_old_address() {
+    let founder = Peer::builder().start().await.unwrap();
+    let (ticket, address) = (founder.invite(Invitation::default()).await.unwrap(), founder.listening()[0].to_string());
+    founder.stop().await;
+    let squatter = Peer::builder().listen(&address).start().await.unwrap();
+    let error = Peer::builder().join(Join::ticket(ticket)).start().await.err().unwrap().to_string();
+    assert!(error.contains("has moved or been replaced"), "{error}");
+    assert_eq!(squatter.ops().status().await.unwrap().dropped, [].into(), "it was sent no frame");
+}
+
+#[tokio::test]
+async fn a_text_group_stays_on_loopback_unless_opened() {
+    let exposed = Peer::builder().join(Join::text("g")).listen("tcp://0.0.0.0:0").start().await;
+    assert!(matches!(exposed, Err(Error::NotOpen(_))));
+}
+
+#[tokio::test]
+async fn the_settings_file_is_read_as_people_save_it_and_a_mistake_is_named() {
+    let home = tempfile::tempdir().unwrap();
+    let start = async |text: &str| {
+        std::fs::write(home.path().join("aspace.toml"), text).unwrap();
+        Peer::builder().home(home.path()).start().await
+    };
+    let error = start("settle = \"1s\"\nlisen = []\n").await.err().unwrap().to_string();
+    assert!(error.contains("line 2") && error.contains("lisen") && !error.contains('\n'), "{error}");
+    let peer = start("\u{feff}listen = []\r\n\r\n[spaces.s]\r\nindex = [\"f\"]\r\n").await.unwrap();
+    assert_eq!(peer.listening(), []);
+}

@@ -1,0 +1,42 @@
+//! The project's checks can fail.
+
+use std::process::Command;
+
+fn run_on(args: [&str; 2], content: &str) -> (bool, String) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, content).unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_xtask")).args(args).arg(file.path()).output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[test]
+fn layers_fails_on_an_edge_that_is_not_allowed() {
+    let rules = include_str!("../layers.txt");
+    for (from, to, words) in [
+        ("as-gossip: as-wire as-membership", "as-gossip: as-wire", "as-gossip may not depend on as-membership"),
+        ("as-store:", "as-store: as-space", "not listed before it"),
+        ("aspace: agentspaces", "", "aspace is not in the list"),
+    ] {
+        let (ok, output) = run_on(["layers", "--rules"], &rules.replace(from, to));
+        assert!(!ok && output.contains(words), "{output}");
+    }
+}
+
+#[test]
+fn conform_fails_on_a_wrong_vector_and_names_one_that_it_skips() {
+    let sound: serde_json::Value = serde_json::from_str(include_str!("../../golden/wire-v3.json")).unwrap();
+    let swaps = [
+        ("state_signature", "record_signature"),
+        ("delta_renew_cbor", "adv_state_lease_extended_delta"),
+        ("adv_claim_eternal_delta", "claim_delta_cbor"),
+        ("adv_frame_other_key", "ping_frame_cbor"),
+    ];
+    let mut vectors = sound.clone();
+    swaps.iter().for_each(|(name, other)| vectors[name] = sound[other].clone());
+    vectors["raft_vote_reply_cbor"] = "bfff".into();
+    let (ok, output) = run_on(["conform", "--vectors"], &vectors.to_string());
+    assert!(
+        !ok && output.ends_with("passed, 4 failed, 1 skipped\n") && output.contains("skipped raft_vote_reply_cbor"),
+        "{output}"
+    );
+}
