@@ -16,7 +16,8 @@ use crate::error::damaged;
 use crate::tally::Tally;
 use crate::{Clock, Dropped, Env, Error};
 
-const RESERVED_KEY: &[u8] = b"node/reserved";
+/// It is rewritten every second, and sorts after the spaces' keys so that a store's newest files overlap few others.
+const RESERVED_KEY: &[u8] = b"stamps/reserved";
 /// How far ahead stamps are reserved. A quick restart runs this far ahead of the wall clock at most.
 const RESERVE: Millis = 1_000;
 

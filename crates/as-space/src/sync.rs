@@ -72,14 +72,14 @@ impl Range {
             return vec![Self { lines: Some(marks.flat_map(line).collect()), sum: None, ..self }];
         }
         let starts: Vec<_> =
-            marks.step_by(count.div_ceil(PARTS)).skip(1).map(|(id, _)| u128::from_be_bytes(*id.as_bytes())).collect();
+            marks.step_by(count.div_ceil(PARTS)).skip(1).map(|(id, _)| u128::from_be_bytes(id.bytes())).collect();
         let lows = [self.low].into_iter().chain(starts.iter().map(|start| start.to_be_bytes()));
         let highs = starts.iter().map(|start| (start - 1).to_be_bytes()).chain([self.high]);
         lows.zip(highs).map(|(low, high)| Self::new(&self.space, low.into(), high.into()).summed(replica)).collect()
     }
 
     fn new(space: &str, low: EntryId, high: EntryId) -> Self {
-        Self { space: space.into(), low: *low.as_bytes(), high: *high.as_bytes(), sum: None, lines: None }
+        Self { space: space.into(), low: low.bytes(), high: high.bytes(), sum: None, lines: None }
     }
 }
 
@@ -120,7 +120,7 @@ impl Answering {
 
 fn line((id, mark): (EntryId, u64)) -> [u8; LINE_BYTES] {
     let mut line = [0; LINE_BYTES];
-    line[..16].copy_from_slice(id.as_bytes());
+    line[..16].copy_from_slice(&id.bytes());
     line[16..].copy_from_slice(&mark.to_be_bytes());
     line
 }

@@ -167,28 +167,33 @@ fn intern(text: &str) -> Arc<str> {
 
 /// An entry: a UUID that its writer chose, in lower-case hyphenated text.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EntryId([u8; 16]);
+pub struct EntryId(u64, u64);
 
 impl EntryId {
     /// The lowest id.
-    pub const MIN: Self = Self([0; 16]);
+    pub const MIN: Self = Self(0, 0);
     /// The highest id.
-    pub const MAX: Self = Self([0xff; 16]);
+    pub const MAX: Self = Self(u64::MAX, u64::MAX);
 
     /// A version 7 UUID, so that entries written together sort, and are stored, together.
     pub fn new(now: Millis, random: [u8; 10]) -> Self {
-        Self(uuid::Builder::from_unix_timestamp_millis(now.unsigned_abs(), &random).into_uuid().into_bytes())
+        uuid::Builder::from_unix_timestamp_millis(now.unsigned_abs(), &random).into_uuid().into_bytes().into()
     }
 
     /// The UUID's bytes.
-    pub fn as_bytes(&self) -> &[u8; 16] {
-        &self.0
+    pub fn bytes(self) -> [u8; 16] {
+        self.uuid().into_bytes()
+    }
+
+    fn uuid(self) -> Uuid {
+        Uuid::from_u64_pair(self.0, self.1)
     }
 }
 
 impl From<[u8; 16]> for EntryId {
     fn from(bytes: [u8; 16]) -> Self {
-        Self(bytes)
+        let (high, low) = Uuid::from_bytes(bytes).as_u64_pair();
+        Self(high, low)
     }
 }
 
@@ -198,13 +203,13 @@ impl FromStr for EntryId {
     fn from_str(text: &str) -> Result<Self, Error> {
         let canonical = text.len() == 36 && !text.bytes().any(|byte| byte.is_ascii_uppercase());
         let uuid = Uuid::try_parse(text).ok().filter(|_| canonical);
-        uuid.map(|uuid| Self(uuid.into_bytes())).ok_or(Error::Invalid("entry id (a lower-case UUID)"))
+        uuid.map(|uuid| uuid.into_bytes().into()).ok_or(Error::Invalid("entry id (a lower-case UUID)"))
     }
 }
 
 impl fmt::Display for EntryId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&Uuid::from_bytes(self.0), f)
+        fmt::Display::fmt(&self.uuid(), f)
     }
 }
 
@@ -228,7 +233,7 @@ impl<'de> serde::Deserialize<'de> for EntryId {
 
 impl Wire for EntryId {
     fn write(&self, writer: &mut Writer) {
-        writer.text(Uuid::from_bytes(self.0).hyphenated().encode_lower(&mut [0; 36]));
+        writer.text(self.uuid().hyphenated().encode_lower(&mut [0; 36]));
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {

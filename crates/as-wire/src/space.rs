@@ -161,7 +161,10 @@ pub fn state_hash(adds: &[Dot], removes: &[Dot], lease_stamp: &Stamp, completed:
     fn fold(start: u32, items: impl IntoIterator<Item = u32>) -> u32 {
         items.into_iter().fold(start, |hash, item| hash.wrapping_mul(31).wrapping_add(item))
     }
-    let text = |text: &str| fold(0, text.encode_utf16().map(u32::from));
+    let text = |text: &str| match text.is_ascii() {
+        true => fold(0, text.bytes().map(u32::from)),
+        false => fold(0, text.encode_utf16().map(u32::from)),
+    };
     let long = |number: i64| (number ^ (number >> 32)) as u32;
     let dot = |dot: &Dot| fold(0, [text(dot.replica.as_str()), long(dot.counter)]);
     let dots = |dots: &[Dot]| dots.iter().map(dot).fold(0, u32::wrapping_add);

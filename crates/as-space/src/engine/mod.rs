@@ -43,6 +43,7 @@ const CACHE_BYTES: usize = 24 << 20;
 /// The wall clock may be stepped, so timers that follow it are looked at again at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
+#[expect(clippy::large_enum_variant, reason = "nearly every command is the large one")]
 pub(crate) enum Command {
     Space(Arc<str>, Operation),
     Status(Reply<Vec<SpaceStatus>>),

@@ -48,6 +48,6 @@ impl Rivals {
 impl Share {
     /// The last bytes of a UUID are random in every version.
     pub(super) fn has(self, id: EntryId) -> bool {
-        u128::from_be_bytes(*id.as_bytes()) as u32 % self.of == self.place
+        u128::from_be_bytes(id.bytes()) as u32 % self.of == self.place
     }
 }

@@ -191,7 +191,7 @@ impl Replica {
                 self.place(id, row, false, now);
             } else if let Some(&(_, id)) = self.graves.first().filter(|(at, _)| self.is_collectable(*at, now)) {
                 let row = self.row(id)?;
-                self.unplace(id, &row);
+                self.ledger.remove(&id).into_iter().for_each(|line| self.file(id, line, &row, false));
                 row.record().iter().for_each(|record| self.outcomes.remove(record));
                 self.rows.set(id, &row, Row::default());
             } else {
@@ -310,16 +310,10 @@ impl Replica {
         let line =
             Line { mark: state ^ claim.rotate_left(32), at, state_hash: row.state_hash(), phase, claimed: claim != 0 };
 
-        let from = self.unplace(id, &row);
-        self.ledger.insert(id, line);
+        let old = self.ledger.insert(id, line);
+        old.into_iter().for_each(|old| self.file(id, old, &row, false));
         self.file(id, line, &row, true);
-        self.changes.push(Change { id, row, from, to: phase, retaken });
-    }
-
-    fn unplace(&mut self, id: EntryId, row: &Row) -> Phase {
-        let Some(line) = self.ledger.remove(&id) else { return Phase::Unwritten };
-        self.file(id, line, row, false);
-        line.phase
+        self.changes.push(Change { id, row, from: old.map_or(Phase::Unwritten, |old| old.phase), to: phase, retaken });
     }
 
     /// Enters a line in the sum, the timers, the index and the counts, or takes it out of them.

@@ -8,17 +8,19 @@ use std::sync::Arc;
 
 use as_store::{Batch, Error, Store};
 use as_wire::space::{SignedClaim, State};
-use as_wire::{Bytes, EntryId, GroupId, Kept, Wire, Writer, record, sha256};
+use as_wire::{Bytes, EntryId, GroupId, Kept, Wire, record, sha256};
 
 use rustc_hash::FxHashMap;
 
 use super::row::{Merged, Row};
+use crate::CAUSE_TAG;
 
 const CLAIM: u8 = b'c';
 const STATE: u8 = b's';
 
 record! {
-    struct StoredState { state: Kept<State> = "state", merged: Option<Merged> = "merged" optional }
+    /// What a state's key holds in place of the bare state, in the rare case that the merged state says more.
+    struct WithMerged { merged: Merged = "merged", state: Kept<State> = "state" }
 }
 
 pub(crate) struct Rows {
@@ -63,15 +65,19 @@ impl Rows {
             let new = &self.cache[&id];
             let (before, after) = (old.marks(), new.marks());
             if before.0 != after.0 || old.merged != new.merged {
-                let encode = |state: &Kept<State>| {
-                    Writer::collect(|out| {
-                        out.begin().field("state", state).optional("merged", &new.merged.as_deref().cloned()).end()
-                    })
+                let encode = |state: &Kept<State>| match new.merged.as_deref() {
+                    Some(merged) => WithMerged { merged: merged.clone(), state: state.clone() }.to_bytes(),
+                    None => state.bytes().clone(),
                 };
                 batch.changes.push((self.key(id, STATE).into(), new.state.as_deref().map(encode)));
             }
             if before.1 != after.1 {
                 batch.changes.push((self.key(id, CLAIM).into(), new.claim.as_deref().map(Wire::to_bytes)));
+            }
+            // Finished work is seldom looked at again, and its memory is best reused while it is warm.
+            if new.is_completed() || new.record().is_none_or(|record| record.tags.contains_key(CAUSE_TAG)) {
+                self.cached_bytes = self.cached_bytes.saturating_sub(weight(new));
+                self.cache.remove(&id);
             }
         }
     }
@@ -87,14 +93,13 @@ impl Rows {
     }
 
     fn keep(&mut self, id: EntryId, row: Row) {
-        let weight = 1024 + row.state.as_ref().map_or(0, |state| state.bytes().len());
-        if self.cache.insert(id, row).is_none_or(|old| old.state.is_none()) {
-            self.cached_bytes += weight;
-        }
+        self.cached_bytes += weight(&row);
+        let replaced = self.cache.insert(id, row);
+        self.cached_bytes = self.cached_bytes.saturating_sub(replaced.as_ref().map_or(0, weight));
     }
 
     fn key(&self, id: EntryId, part: u8) -> Vec<u8> {
-        [&self.prefix[..], id.as_bytes(), &[part]].concat()
+        [&self.prefix[..], &id.bytes(), &[part]].concat()
     }
 }
 
@@ -125,13 +130,19 @@ pub(crate) fn scan<E: From<Error>>(
     Ok(())
 }
 
+fn weight(row: &Row) -> usize {
+    1024 + row.state.as_ref().map_or(0, |state| state.bytes().len())
+}
+
 fn fill(row: &mut Row, part: u8, value: &Bytes) -> Result<(), Error> {
     let damaged = |error: as_wire::Error| Error::Damaged(format!("an entry does not decode: {error}"));
     if part == CLAIM {
         row.claim = Some(Arc::new(SignedClaim::from_bytes(value).map_err(damaged)?));
+    } else if let Ok(state) = Kept::from_bytes(value) {
+        row.state = Some(Arc::new(state));
     } else {
-        let stored = StoredState::from_bytes(value).map_err(damaged)?;
-        (row.state, row.merged) = (Some(Arc::new(stored.state)), stored.merged.map(Arc::new));
+        let WithMerged { merged, state } = WithMerged::from_bytes(value).map_err(damaged)?;
+        (row.state, row.merged) = (Some(Arc::new(state)), Some(Arc::new(merged)));
     }
     Ok(())
 }
