@@ -29,7 +29,8 @@ pub struct Local {
     hybrid: Mutex<HybridClock>,
     /// Stamps before this time are known, on disk, to have been used.
     reserved: AtomicI64,
-    reserving: tokio::sync::Mutex<()>,
+    /// The latest reservation, flushed or not.
+    reserving: Mutex<Millis>,
     counter: AtomicI64,
     rng: Mutex<StdRng>,
     /// Weak, so that a forgotten handle does not keep a stopped node's store locked.
@@ -51,7 +52,7 @@ impl Local {
             started: Instant::now(),
             hybrid: Mutex::new(hybrid),
             reserved: AtomicI64::new(0),
-            reserving: tokio::sync::Mutex::new(()),
+            reserving: Mutex::new(0),
             counter: AtomicI64::new(1),
             rng: Mutex::new(StdRng::from_rng(&mut env.rng)),
             store: Arc::downgrade(&env.store),
@@ -92,14 +93,17 @@ impl Local {
         };
         let latest = stamps.last().map_or(Millis::MIN, |stamp| stamp.millis);
         if latest >= self.reserved.load(Ordering::Acquire) {
-            let _turn = self.reserving.lock().await;
-            if latest >= self.reserved.load(Ordering::Acquire) {
-                let mut batch = Batch::default();
-                batch.put(RESERVED_KEY, (latest + RESERVE).to_bytes());
-                let flushed = self.store()?.commit(batch);
-                flushed.await?;
-                self.reserved.store(latest + RESERVE, Ordering::Release);
-            }
+            // Each caller waits for the flush by itself, so one that is never polled again holds up no other.
+            let (until, flushed) = {
+                let (mut until, mut batch) = (self.reserving.lock(), Batch::default());
+                if latest >= *until {
+                    *until = latest + RESERVE;
+                    batch.put(RESERVED_KEY, until.to_bytes());
+                }
+                (*until, self.store()?.commit(batch))
+            };
+            flushed.await?;
+            self.reserved.fetch_max(until, Ordering::Release);
         }
         Ok(stamps)
     }

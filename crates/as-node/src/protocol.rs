@@ -135,6 +135,11 @@ pub(crate) fn inbox(routes: Vec<Route>) -> (Outlet, Inbox) {
 }
 
 impl Receipt {
+    /// What the publisher waits to hear.
+    pub fn wants(&self) -> Wants {
+        self.wants
+    }
+
     pub(crate) fn message(&self, stage: Stage) -> Message {
         Message::pipe(RECEIPT_PIPE, &as_gossip::Receipt { serial: self.serial, stage })
     }

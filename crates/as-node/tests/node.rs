@@ -299,3 +299,42 @@ fn stamps_and_counters_are_never_reused_after_a_crash_with_the_clock_set_back() 
         assert!(after.0 > before.0 && after.1 > before.1, "{before:?} {after:?}");
     });
 }
+
+#[test]
+fn whoever_takes_over_a_members_address_is_sent_no_items() {
+    Sim::run(13, async |sim| {
+        let mut fleet = fleet(sim, &["a", "b"]).await;
+        fleet.pop();
+        sleep(Duration::from_millis(1)).await;
+        let (_squatter, before) = (sim.env("b").transports[0].listen("b").await.unwrap(), sim.trace().len());
+        for _ in 0..100 {
+            fleet[0].1.publish("news", vec!["secret".into()]);
+            fleet[0].1.send(sim.identity("b").id().clone(), Message::pipe("test:echo", &String::from("secret")));
+            sleep(Duration::from_millis(100)).await;
+        }
+        let sent = &sim.trace()[before..];
+        assert!(!sent.is_empty() && sent.iter().all(|sent| !sent.frame.windows(6).any(|it| it == b"secret")));
+    });
+}
+
+#[test]
+fn a_caller_that_stalls_while_reserving_stamps_holds_up_no_other() {
+    Sim::run(14, async |sim| {
+        let node = sim.node("a").await;
+        let mut stalled = std::pin::pin!(node.local().stamp());
+        assert!(tokio::time::timeout(Duration::ZERO, &mut stalled).await.is_err());
+        assert!(tokio::time::timeout(SOON, node.local().stamp()).await.is_ok());
+    });
+}
+
+#[test]
+fn a_datagram_that_comes_before_its_protocol_starts_is_kept_for_it() {
+    Sim::run(15, async |sim| {
+        let fleet = fleet(sim, &["a", "b"]).await;
+        fleet[0].1.send(sim.identity("b").id().clone(), Message::pipe("test:echo", &true));
+        sleep(SOON).await;
+        let heard = board(&fleet[1].1);
+        sleep(SOON).await;
+        assert_eq!(*heard.0.lock(), [true.to_bytes()]);
+    });
+}

@@ -46,8 +46,8 @@ impl Ops {
             }
         }
         if !enough && found < min {
-            let cause =
-                format!("only {found} of {min} entries came; check that a worker runs, or allow more time with --wait");
+            let count = if found < limit { format!("only {found} of") } else { "fewer than".into() };
+            let cause = format!("{count} {min} entries came; check that a worker runs, or allow more time with --wait");
             return Err(Error::Incomplete(cause));
         }
         if unshown > 0 {

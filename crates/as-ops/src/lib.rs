@@ -14,23 +14,34 @@ mod writing;
 use as_node::Group;
 use as_space::{Settings, Space, Spaces};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 pub use crate::error::Error;
 pub use crate::group::{MemberStatus, Status, is_loopback};
 use crate::session::Output;
 pub use crate::session::{Input, Reply, Request, Selection, Task, Writing};
 
+const RECALL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
+
 /// The operations on one group. Clones share it.
 #[derive(Clone)]
 pub struct Ops {
     group: Group,
     spaces: Spaces,
+    workers: TaskTracker,
+    closing: CancellationToken,
 }
 
 impl Ops {
     /// Starts the group's spaces, and serves operations on them.
     pub fn start(group: Group, settings: Settings) -> Result<Self, Error> {
-        Ok(Self { spaces: Spaces::start(&group, settings)?, group })
+        Ok(Self {
+            spaces: Spaces::start(&group, settings)?,
+            group,
+            workers: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        })
     }
 
     /// The group.
@@ -46,6 +57,13 @@ impl Ops {
     /// One of its spaces.
     pub fn space(&self, name: &str) -> Result<Space, Error> {
         Ok(self.spaces.open(name)?)
+    }
+
+    /// Ends every [`Request::Work`], handing back its tasks at no cost in attempts. Call it before the peer stops.
+    pub async fn recall_workers(&self) {
+        self.closing.cancel();
+        self.workers.close();
+        _ = tokio::time::timeout(RECALL_PATIENCE, self.workers.wait()).await;
     }
 
     /// Runs one request to its end. Closing `replies` says that the caller has gone, which ends it early.

@@ -18,6 +18,7 @@ type Verdict = Result<String, Failure>;
 struct Remote {
     out: Output,
     produces: String,
+    closing: CancellationToken,
     running: Mutex<(u64, BTreeMap<u64, oneshot::Sender<Verdict>>)>,
 }
 
@@ -36,15 +37,19 @@ impl Ops {
         Draft::named(&produces, &Value::Null)?;
         let template = selection.narrow(Template::named_if::<Remote>(&selection.schema, json::check))?;
         let (space, mut notices) = (self.space(&selection.space)?, self.group.local().notices());
-        let remote = Arc::new(Remote { out: out.clone(), produces, running: Mutex::default() });
+        let remote =
+            Arc::new(Remote { out: out.clone(), produces, closing: self.closing.clone(), running: Mutex::default() });
 
         // The loop outlives this operation, so that it can record the attempts of a caller that has gone.
-        let stop = CancellationToken::new();
+        let stop = self.closing.child_token();
         let _stop_when_dropped = stop.drop_guard_ref();
-        let mut worker = tokio::spawn({
-            let (remote, stop) = (remote.clone(), stop.clone());
-            async move { space.work_until(stop.cancelled(), &template, options, move |job| remote.clone().run(job)).await }
-        });
+        let mut worker =
+            self.workers.spawn({
+                let (remote, stop) = (remote.clone(), stop.clone());
+                async move {
+                    space.work_until(stop.cancelled(), &template, options, move |job| remote.clone().run(job)).await
+                }
+            });
         let worked = loop {
             tokio::select! {
                 biased;
@@ -60,6 +65,9 @@ impl Ops {
                 },
             }
         };
+        if self.closing.is_cancelled() {
+            return Err(as_node::Error::Stopped.into());
+        }
         while let Ok(notice) = notices.try_recv() {
             out.note(notice).await?;
         }
@@ -88,6 +96,7 @@ impl Remote {
         let verdict = tokio::select! {
             biased;
             Ok(verdict) = verdict => verdict,
+            () = self.closing.cancelled() => Err(Failure::Defer),
             () = self.out.0.closed() => Err(Failure::Retry("the worker stopped in the middle of the task".into())),
         };
         let unusable = |error: as_space::Error| Failure::Retry(format!("its output is no result: {error}"));

@@ -9,7 +9,6 @@ use std::collections::{BTreeSet, HashSet};
 use as_wire::{Bytes, EntryId, TextMap, record};
 
 use crate::Error;
-use crate::check::Item;
 use crate::replica::Replica;
 
 /// The pipe that carries [`Ask`]s.
@@ -108,8 +107,7 @@ impl Answering {
                 break;
             }
             for id in replica.with_results(task).into_iter().filter(|&id| self.sent.insert((space.clone(), id))) {
-                let row = replica.row(id)?;
-                let delta = Item { id, state: row.state, claim: row.claim }.encode();
+                let delta = replica.delta(id)?;
                 self.bytes += delta.len();
                 self.answer.deltas.entry(space.clone()).or_default().push(delta);
             }

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use as_wire::payload::Value;
 use as_wire::space::Claim;
-use as_wire::{Bytes, DRIFT, Millis, Wire, millis};
+use as_wire::{Bytes, Millis, Wire, millis};
 
-use crate::check::MAX_CLAIM;
 use crate::engine::Operation;
 use crate::outcome::TASK_TAG;
 use crate::replica::Row;
 use crate::{Attempt, DeadLetter, Draft, Entry, Error, Found, IntoDrafts, Space, Written};
 
+/// Other peers refuse a claim that ends over a day ahead by their own clocks.
+pub(crate) const MAX_TAKE: Duration = Duration::from_hours(23);
 /// The results of one task travel in one frame.
 const MAX_RESULT_BYTES: usize = 4 << 20;
 const MAX_ERROR_CHARS: usize = 1_000;
@@ -95,6 +96,11 @@ impl Hold {
         Attempt::number(self.claim.epoch, &self.history)
     }
 
+    /// How many takes in a row, just before this one, were handed back.
+    pub(crate) fn deferrals(&self) -> u32 {
+        self.history.iter().rev().take_while(|attempt| attempt.error.is_none()).count() as u32
+    }
+
     /// How long the take has left.
     pub fn remaining(&self) -> Duration {
         Duration::from_millis((self.claim.expires - self.now()).max(0).unsigned_abs())
@@ -161,8 +167,10 @@ impl Hold {
     /// Sends the release at once, so that it happens even if the future is dropped.
     fn release(self, error: Option<&str>, retry_in: Duration) -> impl Future<Output = Result<(), Error>> + use<> {
         let mut record = Draft::new(&self.record(error)).expect("a record is small and flat");
+        // Without its records, each of a task's epochs would count as an attempt.
+        record.lease += Duration::from_millis(self.row.expires().saturating_sub(self.now()).max(0).unsigned_abs());
         record.tags.insert(TASK_TAG.into(), self.claim.entry.to_string());
-        let (until, signer) = (self.now() + millis(retry_in).min(MAX_CLAIM - DRIFT), self.space.signer.clone());
+        let (until, signer) = (self.now() + millis(retry_in.min(MAX_TAKE)), self.space.signer.clone());
         let released =
             self.space.ask(move |reply| Operation::Release { signer, claim: self.claim, until, record, reply });
         async { released.await.map(drop) }
@@ -182,9 +190,8 @@ fn shorten(error: &str) -> String {
     error.chars().take(MAX_ERROR_CHARS).collect()
 }
 
-/// Other peers refuse a claim that ends over a day ahead by their own clocks.
 pub(crate) fn check_lease(lease: Duration) -> Result<(), Error> {
-    let valid = (10..=MAX_CLAIM - 3_600_000).contains(&millis(lease));
+    let valid = (Duration::from_millis(10)..=MAX_TAKE).contains(&lease);
     valid
         .then_some(())
         .ok_or_else(|| Error::Invalid("a take's lease is from 10ms to 23h; longer work renews it".into()))

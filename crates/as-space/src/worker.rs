@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -16,6 +16,10 @@ use crate::engine::deadline;
 use crate::{Draft, Error, Found, Hold, IntoDrafts, Space, Taken, Template};
 
 const MAX_BACKOFF: Duration = Duration::from_hours(1);
+/// Each deferral leaves a record on every replica, so a long wait must not make one every few seconds.
+const MAX_DEFERRAL: Duration = Duration::from_mins(5);
+/// While tasks run, a worker that exits when idle renews its waiting takes no more often than this.
+const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 const MAX_JOBS: usize = 65_536;
 
 /// How a worker works. The defaults suit long, costly tasks.
@@ -27,7 +31,7 @@ pub struct WorkOptions {
     pub lease: Duration,
     /// How many attempts, across the whole group, a task gets before it becomes a dead letter.
     pub attempts: u32,
-    /// The wait after a first failure or a deferral. It doubles with each failure, up to an hour.
+    /// The wait after a first failure or a deferral. It doubles each time, up to an hour, or five minutes for deferrals.
     pub backoff: Duration,
     /// A handler that runs longer is stopped, and has failed.
     pub timeout: Option<Duration>,
@@ -152,9 +156,12 @@ impl Space {
         let take = |timeout| self.take_as(template, options.lease, timeout, options.alone);
         let idle_deadline = || deadline(options.exit_when_idle.unwrap_or(Duration::MAX));
         let (mut stop, mut idle_at, mut left) = (pin!(stop), idle_deadline(), options.max_tasks.unwrap_or(u64::MAX));
-        while left > 0 {
-            while takes.len() + running.len() < options.jobs && (takes.len() as u64) < left {
-                takes.push(take(Duration::MAX));
+        // A take that is in a race outlasts its timeout, so the worker is idle only once its takes have come back empty.
+        let mut idle = false;
+        while left > 0 && !(idle && takes.is_empty()) {
+            while !idle && takes.len() + running.len() < options.jobs && (takes.len() as u64) < left {
+                let busy = options.exit_when_idle.filter(|_| !running.is_empty()).map(|wait| wait.max(SHORTEST_WAIT));
+                takes.push(take(busy.unwrap_or_else(|| idle_at - Instant::now())));
             }
             let taken = tokio::select! {
                 biased;
@@ -165,13 +172,9 @@ impl Space {
                     continue;
                 }
                 Some(taken) = takes.next() => taken?,
-                // One last look, which waits out a race or a catch-up that is under way.
-                () = sleep_until(idle_at), if running.is_empty() => {
-                    takes.clear();
-                    take(Duration::ZERO).await?
-                }
             };
-            let Some(taken) = taken else { break };
+            idle = taken.is_none() && running.is_empty() && idle_at <= Instant::now();
+            let Some(taken) = taken else { continue };
             left -= 1;
             let handler = handler.clone();
             let start = move |job| async move { Ok(handler(job).await?.into_drafts()?) };
@@ -245,11 +248,14 @@ async fn conclude(hold: Hold, verdict: Result<Vec<Draft>, Failure>, options: &Wo
         },
         Err(failure) => failure,
     };
+    let backoff = |doublings, longest: Duration| {
+        options.backoff.saturating_mul(2u32.saturating_pow(doublings)).min(longest.max(options.backoff))
+    };
+    let (deferral, retry) = (backoff(hold.deferrals(), MAX_DEFERRAL), backoff(hold.attempt() - 1, MAX_BACKOFF));
     match failure {
-        Failure::Defer => hold.hand_back(options.backoff).await.map(|()| Ending::Returned),
+        Failure::Defer => hold.hand_back(deferral).await.map(|()| Ending::Returned),
         Failure::Retry(error) if hold.attempt() < options.attempts => {
-            let backoff = options.backoff.saturating_mul(2u32.saturating_pow(hold.attempt() - 1));
-            hold.fail(&error, backoff.min(MAX_BACKOFF.max(options.backoff))).await.map(|()| Ending::Failed)
+            hold.fail(&error, retry).await.map(|()| Ending::Failed)
         }
         Failure::Retry(error) | Failure::Fatal(error) => hold.bury(&error).await.map(|_| Ending::Failed),
     }

@@ -69,6 +69,9 @@ pub(crate) enum Command {
     },
     /// Run a whole fleet on this machine, with nothing to set up
     Demo,
+    /// Kill the process groups that a `work` command leaves behind
+    #[command(hide = true)]
+    Reap,
 }
 
 #[derive(clap::Args)]

@@ -5,6 +5,7 @@ mod client;
 mod demo;
 mod lines;
 mod program;
+mod reaper;
 mod signals;
 mod socket;
 mod status;
@@ -59,6 +60,7 @@ fn run(Args { home, command }: Args) -> Result<()> {
     let done = runtime.block_on(async {
         match command {
             Command::Up(up) => up::run(&home?, up).await,
+            Command::Reap => Ok(reaper::run()?),
             Command::Demo => demo::run().await,
             Command::Invite { expires, fleet, delegate } => {
                 let ticket: String = client::ask(&home?, Request::Invite { expires, fleet, delegate }).await?;

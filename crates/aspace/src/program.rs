@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use agentspaces::Failure;
 use agentspaces::ops::Task;
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
 use crate::lines::MAX_JSON_BYTES;
+use crate::reaper::Reaper;
 
 /// The exit codes that `sysexits.h` gives to a temporary failure and to bad data.
 const DEFER: i32 = 75;
@@ -22,17 +22,8 @@ const ERROR_BYTES: usize = 600;
 /// How long its output may stay open once it has exited, which only a process that left its group can cause.
 const STRAGGLER: Duration = Duration::from_millis(250);
 
-/// Kills a program and everything that it started, however its run ends.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        _ = self.0.map(|leader| kill_process_group(leader, Signal::KILL));
-    }
-}
-
 /// Gives the program's output or its failure. The outer error is that it could not be started.
-pub(crate) async fn run(command: &[OsString], task: &Task) -> io::Result<Result<String, Failure>> {
+pub(crate) async fn run(command: &[OsString], task: &Task, reaper: &Reaper) -> io::Result<Result<String, Failure>> {
     let mut child = Command::new(&command[0])
         .args(&command[1..])
         .env("ASPACE_TASK", task.id.to_string())
@@ -43,7 +34,7 @@ pub(crate) async fn run(command: &[OsString], task: &Task) -> io::Result<Result<
         .stderr(Stdio::piped())
         .process_group(0)
         .spawn()?;
-    let group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
+    let group = child.id().map(|leader| reaper.guard(leader));
     let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
     let ((mut stdin, stdout), stderr) = pipes.expect("all three are piped");
 

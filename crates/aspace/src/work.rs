@@ -7,17 +7,19 @@ use std::sync::Arc;
 
 use agentspaces::Failure;
 use agentspaces::ops::{Input, Reply};
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::args::Work;
+use crate::reaper::Reaper;
 use crate::signals::StopSignals;
 use crate::{client, note, program, socket};
 
 pub(crate) async fn run(home: &Path, work: Work) -> Result<()> {
     let (command, mut signals): (Arc<[OsString]>, _) = (work.program.clone().into(), StopSignals::catch()?);
     let (mut messages, mut writer) = socket::connect(home, &work.request()).await?;
+    let reaper = Arc::new(Reaper::start().context("cannot start the process that cleans up after this one")?);
     // Sending has a task of its own, so that replies are always read. At most one input waits for each job.
     let (inputs, mut outbox) = mpsc::unbounded_channel();
     let _sender = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
@@ -32,8 +34,8 @@ pub(crate) async fn run(home: &Path, work: Work) -> Result<()> {
         tokio::select! {
             reply = client::next_reply(&mut messages) => match reply {
                 Ok(Some(Reply::Task(task))) => {
-                    let command = command.clone();
-                    by_serial.insert(task.serial, running.spawn(async move { (task.serial, program::run(&command, &task).await) }));
+                    let (command, reaper) = (command.clone(), reaper.clone());
+                    by_serial.insert(task.serial, running.spawn(async move { (task.serial, program::run(&command, &task, &reaper).await) }));
                 }
                 Ok(Some(Reply::Abandon(serial))) => by_serial.remove(&serial).iter().for_each(|job| job.abort()),
                 Ok(Some(Reply::Note(text))) => note(&text),

@@ -123,6 +123,9 @@ impl Peer {
 
     /// Finishes the operations under way, sends what is queued, flushes, and frees the home.
     pub async fn stop(self) {
+        for ops in [self.first.clone()].into_iter().chain(self.other_groups()) {
+            ops.recall_workers().await;
+        }
         self.host.node.stop().await;
     }
 

@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 
 use super::Host;
 use super::link::LinkId;
-use crate::Trouble;
 use crate::protocol::Outlet;
 use crate::saved::Seat;
+use crate::{Event, Route, Trouble};
 
 /// The stream of peers' own advertisements.
 pub(super) const PEERS: &str = "peers";
@@ -35,6 +35,8 @@ pub(super) struct Circle {
     pub(super) receipts: Receipts<(String, u64)>,
     pub(super) rounds: Rounds,
     pub(super) outlets: Vec<Outlet>,
+    /// Datagrams that came before the first protocol was registered, such as while the spaces were loading.
+    pub(super) early: Vec<(Route, Event)>,
     /// Callers of `Group::admitted`, with their deadlines.
     pub(super) waiting: Vec<(Millis, oneshot::Sender<Result<(), Trouble>>)>,
     /// The best explanation, since a member was last in reach, of why none is.
@@ -56,6 +58,7 @@ impl Circle {
             rumors: Rumors::default(),
             receipts: Receipts::new(host.rng.random()),
             outlets: Vec::new(),
+            early: Vec::new(),
             waiting: Vec::new(),
             trouble: None,
             alone_since: Some(now.uptime),
@@ -84,25 +87,25 @@ impl Circle {
         self.rumors.note(PEERS, &self.own_ad);
     }
 
-    /// Sends to a member: on its link, or else on a new one.
+    /// Sends to a member, if it has an open link. Otherwise the message is lost, and a link is dialled.
     pub(super) fn send(&self, host: &mut Host, to: &PeerId, message: &Message) {
-        if let Some(link) = self.route(host, to) {
-            host.links.send(link, &self.id, Some(to), message);
-        }
+        self.send_all(host, std::slice::from_ref(to), message);
     }
 
     /// Sends one message, encoded once, to several members.
     pub(super) fn send_all(&self, host: &mut Host, members: &[PeerId], message: &Message) {
         let body = message.to_bytes();
         for to in members {
-            if let Some(link) = self.route(host, to) {
+            // Whoever has taken over a member's address may be pinged, and is sent nothing else.
+            let allowed = host.links.is_open(to) || matches!(message, Message::Ping(_));
+            if let Some(link) = self.route(host, to).filter(|_| allowed) {
                 host.links.send_body(link, &self.id, Some(to), message.kind(), body.clone());
             }
         }
     }
 
     /// The link for a member. This group's traffic on any link opens with an introduction.
-    pub(super) fn route(&self, host: &mut Host, to: &PeerId) -> Option<LinkId> {
+    fn route(&self, host: &mut Host, to: &PeerId) -> Option<LinkId> {
         let member = self.view.member(to)?;
         let link = host.links.to_peer(to).or_else(|| host.links.dial_for_traffic(member.contact()))?;
         if !host.links.is_introduced(link, &self.id) {

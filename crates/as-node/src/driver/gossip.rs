@@ -15,11 +15,14 @@ use crate::{Dropped, Event, Receipt, Route, Rumors};
 
 /// How long a protocol may take to answer a digest.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_EARLY: usize = 64;
+const EARLY_BYTES: usize = 256 << 10;
 const MAX_ANSWERS: usize = 64;
 
 impl Circle {
     pub(super) fn register(&mut self, host: &Host, outlet: Outlet) {
         self.view.linked().for_each(|member| outlet.tell(self.round_event(host, member.id())));
+        self.early.drain(..).filter(|(route, _)| outlet.has(route)).for_each(|(_, event)| outlet.tell(event));
         self.outlets.push(outlet);
     }
 
@@ -94,6 +97,10 @@ impl Circle {
                 BUNDLE_PIPE => self.handle_bundle(host, from, Bundle::from_bytes(&payload).map_err(malformed)?, bytes),
                 RECEIPT_PIPE => {
                     Wire::from_bytes(&payload).map(|it| self.receipts.handle_receipt(&from, &it)).map_err(malformed)
+                }
+                _ if self.outlets.is_empty() && self.early.len() < MAX_EARLY && bytes <= EARLY_BYTES => {
+                    self.early.push((Route::Pipe(capability.clone()), Event::Pipe { from, capability, payload }));
+                    Ok(())
                 }
                 _ => self.offer(&Route::Pipe(capability.clone()), Event::Pipe { from, capability, payload }, bytes),
             },

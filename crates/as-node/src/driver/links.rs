@@ -50,6 +50,7 @@ struct Entry {
     /// Whom we dialled, and the endpoint that answered.
     dialled: Option<Contact>,
     endpoint: Option<Endpoint>,
+    /// Whether `peer` is known to be at the far end. Where the link attests nobody, its signed frame shows that.
     open: bool,
     peer: Option<PeerId>,
     attested: Option<PeerId>,
@@ -78,7 +79,7 @@ impl Links {
         }
         let attested = link.attested.clone();
         let (_, entry) = self.add(|task| task.serve(link, None));
-        (entry.open, entry.attested) = (true, attested);
+        entry.attested = attested;
     }
 
     /// A link to a contact: the one that there is, or a new one. Frames queue while it opens.
@@ -93,9 +94,8 @@ impl Links {
         let transports = self.transports.clone();
         let (id, entry) = self.add(|task| task.dial(transports, contact.clone()));
         entry.dialled = Some(contact.clone());
-        if let Some(peer) = contact.peer {
-            self.bind(id, &peer);
-        }
+        entry.peer.clone_from(&contact.peer);
+        contact.peer.into_iter().for_each(|peer| self.peers.entry(peer).or_default().push(id));
         Some(id)
     }
 
@@ -108,20 +108,23 @@ impl Links {
 
     pub(super) fn opened(&mut self, link: LinkId, endpoint: Endpoint, attested: Option<PeerId>) {
         if let Some(entry) = self.links.get_mut(&link) {
-            (entry.open, entry.endpoint, entry.attested) = (true, Some(endpoint), attested);
+            (entry.open, entry.endpoint, entry.attested) = (attested.is_some(), Some(endpoint), attested);
             self.changes.extend(entry.peer.clone());
         }
     }
 
-    /// Makes `link` the one for sending to `peer`, so that a half-dead link never shadows a reconnection.
+    /// Notes that `peer` spoke on `link`, and sends on it from now on, so a half-dead link never shadows a new one.
     ///
     /// A link that attests another peer is never bound, and one that attests nobody never displaces one that does.
     pub(super) fn bind(&mut self, link: LinkId, peer: &PeerId) {
         let proven = self.to_peer(peer).is_some_and(|current| self.attested(current).is_some());
-        let Some(entry) = self.links.get_mut(&link).filter(|entry| entry.peer.is_none()) else { return };
-        if entry.attested.as_ref().map_or(!proven, |attested| attested == peer) {
+        let Some(entry) = self.links.get_mut(&link) else { return };
+        if entry.peer.is_none() && entry.attested.as_ref().map_or(!proven, |attested| attested == peer) {
             entry.peer = Some(peer.clone());
             self.peers.entry(peer.clone()).or_default().push(link);
+        }
+        if entry.peer.as_ref() == Some(peer) {
+            entry.open = true;
             self.changes.push(peer.clone());
         }
     }

@@ -4,7 +4,7 @@ use as_gossip::{HOPS, Trail};
 use as_membership::{Action, Refusal, Source};
 use as_store::Batch;
 use as_wire::ad::{PeerAd, SignedAd};
-use as_wire::message::{Message, Rumor};
+use as_wire::message::{Message, Ping, Rumor};
 use as_wire::{Bytes, Envelope, Millis, PeerId, Wire};
 
 use super::Host;
@@ -168,7 +168,8 @@ impl Circle {
             }
             Action::Joined(peer) => {
                 tracing::info!("{peer} joined");
-                self.route(host, &peer);
+                // This dials it if need be, and its answer opens the link.
+                self.send(host, &peer, &Message::Ping(Ping::new(0)));
                 self.relink(host, &peer);
             }
             Action::Left(peer) => {

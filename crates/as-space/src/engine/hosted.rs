@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use as_node::{Group, Wants};
 use as_store::Store;
+use as_wire::space::Claim;
 use as_wire::{Bytes, EntryId, Millis};
 use tokio::time::Instant;
 
@@ -34,7 +35,7 @@ pub(super) struct Hosted {
     pub(super) subscribers: Vec<Subscriber>,
     pub(super) callers: Callers,
     pub(super) rivals: Rivals,
-    /// The newest available entry in the store at the start. Others may have finished it since, or any before it.
+    /// The newest entry in the store at the start. Others may have finished it since, or any before it.
     pub(super) inherited: Order,
     /// Whether another peer has ever claimed here.
     pub(super) contested: bool,
@@ -76,7 +77,6 @@ impl Hosted {
     }
 
     pub(super) fn load(&mut self, id: EntryId, row: Row, now: Millis) -> Result<(), Error> {
-        self.contested |= row.claim().is_some_and(|claim| claim.holder.peer() != *self.group.local().id());
         self.inherited = self.inherited.max(row.record().map_or(Order::FIRST, Order::of));
         self.replica.load(id, row, now)
     }
@@ -101,24 +101,28 @@ impl Hosted {
 
     /// Merges this peer's own items, which reach the store and the other members together. Gives their parcel.
     pub(super) fn transact(&mut self, items: Vec<Own>) -> Result<&mut Parcel, Error> {
-        if self.parcels.last().is_none_or(|parcel| parcel.bytes >= PARCEL_BYTES) {
-            self.parcels.push(Parcel::default());
+        let now = self.group.local().wall();
+        let merge = |checked: Checked| self.replica.merge(&checked, now).map(|_| checked.item().encode());
+        let deltas = items.into_iter().map(Checked::from).map(merge).collect::<Result<_, _>>()?;
+        Ok(self.pack(deltas))
+    }
+
+    /// Publishes what stands against a member's claim, if anything does, since it may not know.
+    pub(super) fn contest(&mut self, claim: &Claim) -> Result<(), Error> {
+        let row = self.replica.row(claim.entry)?;
+        if row.claim().is_some_and(|stored| !stored.is_same_take(claim)) || row.is_withdrawn() {
+            let ids = self.replica.with_results(claim.entry).into_iter();
+            let deltas = ids.map(|id| self.replica.delta(id)).collect::<Result<_, _>>()?;
+            self.pack(deltas);
         }
-        let (parcel, now) = (self.parcels.last_mut().expect("there is one by now"), self.group.local().wall());
-        for checked in items.into_iter().map(Checked::from) {
-            self.replica.merge(&checked, now)?;
-            let delta = checked.item().encode();
-            parcel.bytes += delta.len();
-            parcel.items.push(delta);
-        }
-        Ok(parcel)
+        Ok(())
     }
 
     /// Tells whoever waits on this space what the turn has changed, and serves its takers.
-    pub(super) async fn serve(&mut self, pulls: &Pulls, acks: &mut Acks) -> Result<(), Error> {
+    pub(super) async fn serve(&mut self, pulls: &Pulls, acks: &mut Acks, settle: Duration) -> Result<(), Error> {
         self.spread_changes();
         self.serve_readers()?;
-        self.serve_takers(pulls).await?;
+        self.serve_takers(pulls, settle).await?;
         self.spread_changes();
         self.callers.serve(&mut self.replica, pulls.has_plain_partner(), acks)
     }
@@ -136,10 +140,10 @@ impl Hosted {
         self.subscribers.retain(|subscriber| subscriber.offer(kind, row));
     }
 
-    pub(super) fn next_wake(&self, catching_up: bool) -> Option<Instant> {
+    pub(super) fn next_wake(&self, settling: bool) -> Option<Instant> {
         let reader =
             |reader: &Reader| if reader.matches.wants_scan(reader.count) { Instant::now() } else { reader.deadline };
-        let queues = self.queues.iter().filter_map(|queue| queue.next_wake(catching_up));
+        let queues = self.queues.iter().filter_map(|queue| queue.next_wake(settling));
         self.readers.iter().map(reader).chain(queues).chain(self.callers.next_wake()).min()
     }
 
@@ -178,6 +182,16 @@ impl Hosted {
             ];
             events.into_iter().filter(|(_, happened)| *happened).for_each(|(kind, _)| self.announce(kind, &row));
         }
+    }
+
+    fn pack(&mut self, deltas: Vec<Bytes>) -> &mut Parcel {
+        if self.parcels.last().is_none_or(|parcel| parcel.bytes >= PARCEL_BYTES) {
+            self.parcels.push(Parcel::default());
+        }
+        let parcel = self.parcels.last_mut().expect("there is one by now");
+        parcel.bytes += deltas.iter().map(Bytes::len).sum::<usize>();
+        parcel.items.extend(deltas);
+        parcel
     }
 
     fn serve_readers(&mut self) -> Result<(), Error> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use as_identity::Unverified;
 use as_node::{Dropped, Event, Receipt, Rumors};
-use as_wire::space::{Delta, SyncDelta};
-use as_wire::{Bytes, Wire};
+use as_wire::space::{Delta, SignedClaim, SyncDelta};
+use as_wire::{Bytes, PeerId, Wire};
 
 use super::acks::Due;
 use super::{Engine, STREAM};
@@ -17,16 +17,26 @@ use crate::{Error, Refused};
 
 /// A turn's signatures are verified in parts of about this many, each in a task of its own.
 const PART: usize = 448;
+const PAGE_BYTES: usize = 1 << 20;
 
 /// Items for one space that came together.
 struct Delivery {
     space: String,
     items: Vec<Result<Item, Refused>>,
-    /// Set if they were pushed, and so may have further to go.
-    rumors: Option<Rumors>,
+    source: Source,
+    /// The claims among them whose taker waits for this peer's word.
+    races: Vec<Arc<SignedClaim>>,
     /// The positions of the items that are being verified.
     vetted: Vec<usize>,
     whole: bool,
+}
+
+enum Source {
+    /// They may have further to go.
+    Pushed(Rumors),
+    /// A wire-3 member's answer to a digest, and whether it is large enough to be one page of several.
+    Digest(PeerId, bool),
+    RangeSync,
 }
 
 impl Engine {
@@ -49,14 +59,26 @@ impl Engine {
             for (position, verdict) in std::mem::take(&mut delivery.vetted).into_iter().zip(&mut verdicts) {
                 let merged = verdict.map_err(Error::from).and_then(|it| self.open(&delivery.space)?.absorb(&it, now));
                 if self.tolerate(merged, &mut delivery)? {
-                    fresh.extend(delivery.rumors.as_ref().map(|rumors| rumors.items[position].clone()));
+                    fresh.push(position);
                 }
             }
-            let Some(rumors) = delivery.rumors else { continue };
-            self.group.forward(&rumors, fresh);
-            if let Some(receipt) = rumors.receipt {
-                self.acks.after_flush(Due::Receipt(receipt.clone(), delivery.whole));
-                seen.push(receipt);
+            delivery.races.iter().try_for_each(|signed| self.open(&delivery.space)?.contest(&signed.claim))?;
+            match delivery.source {
+                Source::Pushed(rumors) => {
+                    self.group.forward(&rumors, fresh.into_iter().map(|at| rumors.items[at].clone()).collect());
+                    if let Some(receipt) = rumors.receipt {
+                        self.acks.after_flush(Due::Receipt(receipt.clone(), delivery.whole));
+                        seen.push(receipt);
+                    }
+                }
+                Source::Digest(from, large) => {
+                    let more = large && !fresh.is_empty();
+                    self.pulls.handle_plain_answer(&from, more);
+                    if more {
+                        self.send_digest(&from, &delivery.space)?;
+                    }
+                }
+                Source::RangeSync => {}
             }
         }
         Ok((seen, others))
@@ -64,23 +86,36 @@ impl Engine {
 
     fn unpack(&mut self, events: Vec<Event>) -> (Vec<Delivery>, Vec<Event>) {
         let (mut deliveries, mut others) = (Vec::new(), Vec::new());
-        let mut deliver = |space: &str, items, rumors| {
-            deliveries.push(Delivery { space: space.into(), items, rumors, vetted: Vec::new(), whole: true });
+        let mut deliver = |space: &str, items, source| {
+            deliveries.push(Delivery {
+                space: space.into(),
+                items,
+                source,
+                races: Vec::new(),
+                vetted: Vec::new(),
+                whole: true,
+            });
         };
         let decode_all = |deltas: &[Bytes]| deltas.iter().map(|delta| decode(delta)).collect();
         for event in events {
             match event {
                 Event::Rumors(rumors) => {
-                    deliver(&rumors.stream.clone()[STREAM.len()..], decode_all(&rumors.items), Some(rumors))
+                    deliver(&rumors.stream.clone()[STREAM.len()..], decode_all(&rumors.items), Source::Pushed(rumors))
                 }
-                Event::Delta { stream, delta, .. } => {
-                    deliver(&stream[STREAM.len()..], unpack_sync_delta(&delta), None);
-                    self.pulls.handle_plain_answer();
+                Event::Delta { from, stream, delta } => {
+                    deliver(
+                        &stream[STREAM.len()..],
+                        unpack_sync_delta(&delta),
+                        Source::Digest(from, delta.len() >= PAGE_BYTES),
+                    );
                 }
                 Event::Pipe { from, capability, payload } if capability == ANSWER_PIPE => {
                     match Answer::from_bytes(&payload) {
                         Ok(answer) => {
-                            answer.deltas.iter().for_each(|(space, deltas)| deliver(space, decode_all(deltas), None));
+                            answer
+                                .deltas
+                                .iter()
+                                .for_each(|(space, deltas)| deliver(space, decode_all(deltas), Source::RangeSync));
                             self.pulls.handle_answer(&from, answer.serial, answer.open);
                         }
                         Err(error) => self.group.local().count(&error),
@@ -97,6 +132,8 @@ impl Engine {
         // A wire-3 completion may come apart from its claim, which may be in this very turn.
         let mut claims = HashMap::new();
         for delivery in deliveries {
+            let racing =
+                matches!(&delivery.source, Source::Pushed(it) if it.receipt.as_ref().is_some_and(|it| it.wants().seen));
             for (position, item) in std::mem::take(&mut delivery.items).into_iter().enumerate() {
                 let vetted = item.map_err(Error::from).and_then(|mut item| {
                     match &item.claim {
@@ -104,7 +141,10 @@ impl Engine {
                         None if item.completes() => item.claim = claims.get(&item.id).cloned(),
                         None => {}
                     }
-                    self.open(&delivery.space)?.replica.vet(item, &mut part, now)
+                    let race = item.claim.clone().filter(|_| racing && item.state.is_none());
+                    let vetted = self.open(&delivery.space)?.replica.vet(item, &mut part, now)?;
+                    delivery.races.extend(race);
+                    Ok(vetted)
                 });
                 if self.tolerate(vetted, delivery)? {
                     delivery.vetted.push(position);

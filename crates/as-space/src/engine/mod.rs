@@ -14,7 +14,7 @@ mod pulls;
 mod rivals;
 mod takes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -93,8 +93,14 @@ impl Engine {
         let (spaces, races, deferred) = Default::default();
         let mut engine =
             Self { group, settings, store: store.clone(), commands, failure, spaces, acks, races, pulls, deferred };
-        scan(&*store, &id, |name, id, row| engine.open(name)?.load(id, row, now))?;
-        engine.pulls.start_waiting();
+        let (me, mut takers) = (engine.group.local().id().clone(), BTreeSet::new());
+        scan(&*store, &id, |name, id, row| {
+            let (space, other) = (engine.open(name)?, row.claim().map(|it| it.holder.peer()).filter(|it| *it != me));
+            space.contested |= other.is_some();
+            takers.extend(other);
+            space.load(id, row, now)
+        })?;
+        engine.pulls.start_waiting(takers);
         Ok(engine)
     }
 
@@ -155,7 +161,7 @@ impl Engine {
         }
         let mut batch = Batch::default();
         for space in self.spaces.values_mut() {
-            space.serve(&self.pulls, &mut self.acks).await?;
+            space.serve(&self.pulls, &mut self.acks, self.settings.settle).await?;
             space.replica.drain_changes(&mut batch);
             space.publish(&mut self.acks, &mut self.races, self.settings.settle);
         }
@@ -217,12 +223,12 @@ impl Engine {
     }
 
     fn next_wake(&self) -> Option<Instant> {
-        let (wall, catching_up) = (self.group.local().wall(), self.pulls.is_catching_up());
+        let (wall, settling) = (self.group.local().wall(), self.pulls.is_settling());
         let sweep = self.spaces.values().filter_map(|space| space.replica.next_sweep()).min();
         let sweep = sweep.map(|at| {
             deadline(Duration::from_millis(at.saturating_sub(wall).max(0).unsigned_abs()).min(LONGEST_SLEEP))
         });
-        let spaces = self.spaces.values().filter_map(|space| space.next_wake(catching_up));
+        let spaces = self.spaces.values().filter_map(|space| space.next_wake(settling));
         spaces.chain(sweep).chain(self.races.next_wake()).chain(self.pulls.next_wake()).min()
     }
 }

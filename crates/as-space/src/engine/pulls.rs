@@ -1,6 +1,6 @@
 //! Anti-entropy for the spaces, and whether this peer has caught up since it started.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use as_node::{Event, Group};
@@ -17,6 +17,8 @@ use crate::sync::{ANSWER_PIPE, ASK_PIPE, Answering, Ask, Range};
 /// Wire 3 has no answer for "nothing differs".
 const BRIEF: Duration = Duration::from_millis(750);
 const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+/// How long the other takers get to turn up after a start. One that is alone redials every two seconds.
+const REUNION: Duration = Duration::from_secs(3);
 const RANGES_PER_ASK: usize = 64;
 
 pub(super) struct Pulls {
@@ -29,6 +31,10 @@ pub(super) struct Pulls {
     serial: i64,
     /// Whether some member has told this peer all that it knows, since the start.
     synced: bool,
+    /// Those who had claimed here before the start and have not been pulled from since. The first member to answer
+    /// may have been away as long as this peer, so they are waited for until `reunion`.
+    unheard: BTreeSet<PeerId>,
+    reunion: Option<Instant>,
     /// Reads wait until then for an answer that may come; and whether silence then counts as one.
     expecting: Option<(Instant, bool)>,
     /// Where the next page for a wire-3 member starts, by member and space.
@@ -44,16 +50,34 @@ struct Pull {
 
 impl Pulls {
     pub(super) fn new(group: Group) -> Self {
-        let (partners, queue, cursors) = Default::default();
-        Self { group, partners, current: None, queue, serial: 0, synced: false, expecting: None, cursors }
+        let (partners, queue, unheard, cursors) = Default::default();
+        Self {
+            group,
+            partners,
+            current: None,
+            queue,
+            serial: 0,
+            synced: false,
+            unheard,
+            reunion: None,
+            expecting: None,
+            cursors,
+        }
     }
 
-    pub(super) fn start_waiting(&mut self) {
+    pub(super) fn start_waiting(&mut self, takers: BTreeSet<PeerId>) {
+        self.unheard = takers;
         self.expecting = self.group.expects_company().then(|| (deadline(BRIEF), false));
     }
 
-    pub(super) fn is_synced(&self) -> bool {
-        self.synced
+    /// Whether others may have finished tasks, since this peer last ran, that it has yet to hear of.
+    pub(super) fn may_be_stale(&self, contested: bool) -> bool {
+        !self.synced && self.is_catching_up() || contested && (!self.synced || self.reunion.is_some())
+    }
+
+    /// Whether that is about to be settled, so that a take should not give up yet.
+    pub(super) fn is_settling(&self) -> bool {
+        self.is_catching_up() || self.reunion.is_some()
     }
 
     /// Whether reads should wait, because what this peer holds is about to be brought up to date.
@@ -72,14 +96,27 @@ impl Pulls {
         }
     }
 
-    pub(super) fn handle_plain_answer(&mut self) {
+    pub(super) fn handle_plain_answer(&mut self, from: &PeerId, more: bool) {
         if self.expecting.take_if(|(_, asked)| *asked).is_some() {
-            self.synced = true;
+            if more { self.expect_plain_answer() } else { self.note_synced(Some(from)) }
         }
     }
 
     pub(super) fn next_wake(&self) -> Option<Instant> {
-        self.current.iter().filter_map(|pull| pull.asked).chain(self.expecting.map(|(until, _)| until)).min()
+        self.current
+            .iter()
+            .filter_map(|pull| pull.asked)
+            .chain(self.expecting.map(|(until, _)| until))
+            .chain(self.reunion)
+            .min()
+    }
+
+    fn note_synced(&mut self, partner: Option<&PeerId>) {
+        partner.map(|partner| self.unheard.remove(partner));
+        if !std::mem::replace(&mut self.synced, true) {
+            self.reunion = Some(deadline(REUNION));
+        }
+        self.reunion.take_if(|_| self.unheard.is_empty());
     }
 
     fn ask(&mut self, partner: PeerId, open: Vec<Range>, all: bool, ranges: Vec<Range>) {
@@ -129,13 +166,20 @@ impl Engine {
     /// Asks the current pull's next question, or starts the next pull.
     pub(super) fn advance_pulls(&mut self) {
         let now = Instant::now();
-        if let Some((_, asked)) = self.pulls.expecting.take_if(|(until, _)| *until <= now) {
-            self.pulls.synced |= asked;
+        if let Some((_, true)) = self.pulls.expecting.take_if(|(until, _)| *until <= now) {
+            self.pulls.note_synced(None);
+        }
+        if self.pulls.reunion.is_some_and(|until| until <= now) {
+            // One that has turned up is heard out.
+            let pulling = self.pulls.queue.iter().chain(self.pulls.current.iter().map(|pull| &pull.partner));
+            let awaited = pulling.filter(|partner| self.pulls.unheard.contains(partner)).count() > 0;
+            self.pulls.reunion = awaited.then(|| deadline(BRIEF));
         }
         self.pulls.current.take_if(|pull| pull.asked.is_some_and(|patience| patience <= now));
         if let Some(Pull { partner, mut open, .. }) = self.pulls.current.take_if(|pull| pull.asked.is_none()) {
             if open.is_empty() {
-                (self.pulls.synced, self.pulls.expecting) = (true, None);
+                self.pulls.expecting = None;
+                self.pulls.note_synced(Some(&partner));
             } else {
                 let next = open.split_off(open.len().saturating_sub(RANGES_PER_ASK));
                 let refine = |range: Range| {
@@ -163,7 +207,7 @@ impl Engine {
         Ok(())
     }
 
-    fn send_digest(&mut self, partner: &PeerId, name: &str) -> Result<(), Error> {
+    pub(super) fn send_digest(&mut self, partner: &PeerId, name: &str) -> Result<(), Error> {
         match self.open(name)?.replica.digest()? {
             Some(digest) => {
                 self.group.send(partner.clone(), Message::digests([(format!("{STREAM}{name}"), digest)].into()))
@@ -192,7 +236,7 @@ impl Engine {
 
     fn answer_ask(&mut self, from: PeerId, mut ask: Ask) -> Result<(), Error> {
         if ask.all {
-            let named: std::collections::BTreeSet<_> = ask.ranges.iter().map(|range| range.space.clone()).collect();
+            let named: BTreeSet<_> = ask.ranges.iter().map(|range| range.space.clone()).collect();
             ask.ranges
                 .extend(self.spaces.keys().filter(|name| !named.contains(&***name)).map(|name| Range::whole(name)));
         }

@@ -13,13 +13,13 @@ use tokio::time::Instant;
 
 use super::deadline;
 use super::hosted::Hosted;
-use super::matches::{Matches, page};
+use super::matches::Matches;
 use super::pulls::Pulls;
 use super::rivals::Share;
 use crate::outcome::TASK_TAG;
 use crate::replica::{Order, Phase};
 use crate::spaces::Reply;
-use crate::taken::Grant;
+use crate::taken::{Grant, MAX_TAKE};
 use crate::template::Pattern;
 use crate::{Attempt, Error, EventKind, Found, Space, Template};
 
@@ -29,6 +29,8 @@ const LOOKAHEAD: usize = 64;
 const COURTESY: Duration = Duration::from_millis(150);
 /// How long a queue with no takers keeps what it has found, for the next one.
 const LINGER: Duration = Duration::from_secs(10);
+/// How many of a task's records a take reads. Each carries the count so far.
+const HISTORY: usize = 32;
 
 /// One call of `take`.
 pub(crate) struct Taker {
@@ -55,6 +57,7 @@ pub(super) struct Queue {
 pub(super) struct Race {
     pub(super) taker: Taker,
     claim: Claim,
+    began: Instant,
 }
 
 #[derive(Default)]
@@ -87,8 +90,8 @@ impl Races {
 }
 
 impl Queue {
-    pub(super) fn next_wake(&self, catching_up: bool) -> Option<Instant> {
-        self.retry.into_iter().chain((!catching_up).then_some(self.earliest)).min()
+    pub(super) fn next_wake(&self, settling: bool) -> Option<Instant> {
+        self.retry.into_iter().chain((!settling).then_some(self.earliest)).min()
     }
 
     /// Pairs takers with entries: this peer's own share first, then what the others have left too long.
@@ -139,14 +142,14 @@ impl Hosted {
         queue.takers.push_back(taker);
     }
 
-    pub(super) async fn serve_takers(&mut self, pulls: &Pulls) -> Result<(), Error> {
+    pub(super) async fn serve_takers(&mut self, pulls: &Pulls, settle: Duration) -> Result<(), Error> {
         for position in 0..self.queues.len() {
             let queue = &mut self.queues[position];
             if queue.takers.is_empty() {
                 queue.retry = None;
                 continue;
             }
-            let held = !queue.alone && !pulls.is_synced() && (self.contested || pulls.is_catching_up());
+            let held = !queue.alone && pulls.may_be_stale(self.contested);
             queue.matches.start_after(if held { self.inherited } else { Order::FIRST });
             queue.matches.fill(&mut self.replica, 2 * queue.takers.len() + LOOKAHEAD)?;
             let picked = queue.pick(self.rivals.share(queue.matches.pattern.schema.as_deref()));
@@ -157,60 +160,79 @@ impl Hosted {
                 queue.earliest = deadline(LINGER);
             }
             let oldest = held.then(|| self.replica.candidates(&queue.matches.pattern, Order::FIRST, 1));
-            if oldest.is_some_and(|it| it.first().is_some_and(|&it| it <= self.inherited)) && !pulls.is_catching_up() {
+            if oldest.is_some_and(|it| it.first().is_some_and(|&it| it <= self.inherited)) && !pulls.is_settling() {
                 self.group.local().notice(format!(
                     "holding back older tasks in space {:?}: no member is in reach to say whether they are done; \
                      work alone (--alone) to run them anyway",
                     self.name
                 ));
             }
-            self.claim(picked).await?;
+            self.claim(picked, if pulls.has_plain_partner() { settle.saturating_mul(2) } else { Duration::ZERO })
+                .await?;
         }
-        if !pulls.is_catching_up() {
+        if !pulls.is_settling() {
             self.queues.retain_mut(Queue::expire);
         }
         Ok(())
     }
 
     /// Hands the entry to its taker if its claim stands, and otherwise puts the taker back in line.
-    pub(super) fn decide(&mut self, Race { taker, claim }: Race) -> Result<(), Error> {
-        let row = self.replica.row(claim.entry)?;
-        if self.replica.phase(claim.entry) != Phase::Claimed || !row.claim().is_some_and(|it| it.is_same_take(&claim)) {
-            if taker.deadline <= Instant::now() && row.claim().is_some_and(|it| it.is_same_take(&claim)) {
-                _ = taker.reply.send(Ok(None));
-            } else {
-                self.park(taker);
-            }
-            return Ok(());
+    pub(super) fn decide(&mut self, Race { mut taker, claim, began }: Race) -> Result<(), Error> {
+        let (row, phase) = (self.replica.row(claim.entry)?, self.replica.phase(claim.entry));
+        if claim.expires <= self.group.local().wall() {
+            // A lease shorter than the race would never win, and each lapse would cost the task an attempt.
+            taker.lease = (2 * taker.lease.max(began.elapsed())).min(MAX_TAKE);
         }
-        self.announce(EventKind::Taken, &row);
-        let history = if claim.epoch > 1 { self.history(claim.entry)? } else { Vec::new() };
-        _ = taker.reply.send(Ok(Some(Grant::new(taker.space, row, claim, history))));
+        match phase {
+            _ if row.claim().is_none_or(|stored| !stored.is_same_take(&claim)) => self.park(taker),
+            Phase::Available => self.race(taker, claim)?,
+            Phase::Claimed => {
+                self.announce(EventKind::Taken, &row);
+                let history = if claim.epoch > 1 { self.history(claim.entry)? } else { Vec::new() };
+                _ = taker.reply.send(Ok(Some(Grant::new(taker.space, row, claim, history))));
+            }
+            _ => self.park(taker),
+        }
         Ok(())
     }
 
-    async fn claim(&mut self, picked: Vec<(Taker, EntryId)>) -> Result<(), Error> {
+    /// Claims each entry for its taker's lease, or for `shortest` if that is longer.
+    async fn claim(&mut self, picked: Vec<(Taker, EntryId)>, shortest: Duration) -> Result<(), Error> {
         let stamps = self.group.local().stamps(picked.len()).await?;
-        let now = self.group.local().wall();
         for ((taker, entry), stamp) in picked.into_iter().zip(stamps) {
             let (space, holder) = (self.replica.id().clone(), taker.space.agent().clone());
-            let epoch = self.replica.row(entry)?.epoch() + 1;
-            let claim = Claim { entry, space, epoch, stamp, holder, bid: 0.0, expires: now + millis(taker.lease) };
-            self.transact(vec![taker.space.signer.claim(claim.clone())])?.races.push(Race { taker, claim });
+            let claim = Claim {
+                entry,
+                space,
+                epoch: self.replica.row(entry)?.epoch() + 1,
+                stamp,
+                holder,
+                bid: 0.0,
+                expires: 0,
+            };
+            self.race(Taker { lease: taker.lease.max(shortest).min(MAX_TAKE), ..taker }, claim)?;
         }
         // The next queue must not pick what this one has claimed.
         self.spread_changes();
         Ok(())
     }
 
-    /// A task's recorded attempts, oldest first.
+    fn race(&mut self, taker: Taker, claim: Claim) -> Result<(), Error> {
+        let claim = Claim { expires: self.group.local().wall() + millis(taker.lease), ..claim };
+        let parcel = self.transact(vec![taker.space.signer.claim(claim.clone())])?;
+        parcel.races.push(Race { taker, claim, began: Instant::now() });
+        Ok(())
+    }
+
+    /// A task's latest records, oldest first.
     fn history(&mut self, task: EntryId) -> Result<Vec<Attempt>, Error> {
         let template = Template::<Attempt>::new().tag(TASK_TAG, &task.to_string());
-        let (mut history, mut after) = (Vec::new(), Some(Order::FIRST));
-        while let Some(start) = after {
-            let (rows, next) = page(&mut self.replica, &template.pattern, start, usize::MAX, self.group.local())?;
-            history.extend(rows.iter().filter_map(|row| Some(Found::of(row, template.decode).ok()?.entry)));
-            after = next;
+        let (all, mut history) = (self.replica.candidates(&template.pattern, Order::FIRST, usize::MAX), Vec::new());
+        for order in &all[all.len().saturating_sub(HISTORY)..] {
+            let row = self.replica.row(order.id)?;
+            if row.record().is_some_and(|record| template.pattern.matches(record) == Ok(true)) {
+                history.push(Found::of(&row, template.decode)?.entry);
+            }
         }
         Ok(history)
     }

@@ -231,6 +231,11 @@ impl Replica {
         Ok(if self.ledger.contains_key(&id) { self.rows.get(id)? } else { Row::default() })
     }
 
+    /// All that is known of an entry, as one delta.
+    pub(crate) fn delta(&mut self, id: EntryId) -> Result<Bytes, Error> {
+        self.row(id).map(|row| Delta::encode(row.state.as_deref(), row.claim.as_deref()))
+    }
+
     pub(crate) fn phase(&self, id: EntryId) -> Phase {
         self.ledger.get(&id).map_or(Phase::Unwritten, |line| line.phase)
     }

@@ -240,6 +240,44 @@ fn a_plain_peer_is_sent_more_than_fits_in_a_frame_page_by_page() {
         a.write_all(vec![Draft::named("bulky", &Value::Text("x".repeat(60_000))).unwrap(); 200]).await.unwrap();
         let plain =
             Peer::start_with(sim, "plain", Config { plain: true, ..Config::default() }, Settings::default()).await;
-        assert_eq!(plain.wait_for(&Template::named("bulky"), 200, MINUTE).await, Ok(true));
+        assert_eq!(plain.read_all(&Template::named("bulky"), 999).await.unwrap().len(), 200);
+    });
+}
+
+#[test]
+fn peers_that_were_away_together_wait_for_the_taker_that_stayed() {
+    for seed in 0..8 {
+        Sim::run(seed, async |sim| {
+            let [a, b] = Peer::fleet(sim, ["a", "b"]).await;
+            let stayed = Peer::start_with(sim, "stayed", Config::default(), Settings::default()).await;
+            sleep(SECOND).await;
+            a.post(0..20).await;
+            stayed.take(&tasks(), MINUTE, MINUTE).await.unwrap().unwrap().complete(()).await.unwrap();
+            sleep(SECOND).await;
+            drop((a, b));
+            stayed.serve(jobs(4), NOW);
+            sleep(MINUTE + seed as u32 * SECOND / 4).await;
+
+            let (_b, a) = (Peer::start(sim, "b").await, Peer::start(sim, "a").await);
+            let starts = a.serve(jobs(4), NOW);
+            sleep(MINUTE).await;
+            assert_eq!((total(&[starts]), a.done().await.len()), (0, 19), "seed {seed}");
+        });
+    }
+}
+
+#[test]
+fn a_stale_taker_is_told_that_the_task_is_done_before_it_starts() {
+    Sim::run(11, async |sim| {
+        let [a, b] = Peer::fleet(sim, ["a", "b"]).await;
+        a.post(0..1).await;
+        // Too brief for either to drop the other, so `b` simply misses the claim and the completion.
+        sim.partition(&["b"]);
+        let starts = [a.serve(jobs(1), NOW)];
+        a.read(&Template::<Done>::new(), MINUTE).await.unwrap();
+        sleep(Duration::from_millis(20)).await;
+        sim.partition(&[]);
+        assert!(b.take(&tasks(), MINUTE, NOW).await.unwrap().is_none());
+        assert_eq!((total(&starts), b.done().await), (1, vec![0]));
     });
 }

@@ -117,3 +117,32 @@ fn a_cancel_stops_the_running_handler() {
         assert_eq!(worked.unwrap().returned, 1);
     });
 }
+
+#[test]
+fn a_slow_race_neither_spends_attempts_nor_looks_like_idleness() {
+    for silent_member in [false, true] {
+        Sim::run(8, async |sim| {
+            let a = Peer::start(sim, "a").await;
+            let config = Config { plain: !silent_member, ..Config::default() };
+            let _other = Peer::start_with(sim, "other", config, Settings::default()).await;
+            sleep(SECOND).await;
+            a.post(0..5).await;
+            sim.partition(if silent_member { &["other"] } else { &[] });
+            let options = WorkOptions { lease: Duration::from_millis(50), exit_when_idle: Some(NOW), ..jobs(1) };
+            let attempt = async |job: Job<Task>| Ok(Done { number: job.attempt, by: String::new() });
+            a.work(&tasks(), options, attempt).await.unwrap();
+            assert_eq!(a.done().await, [1; 5]);
+        });
+    }
+}
+
+#[test]
+fn a_task_that_is_deferred_for_hours_leaves_few_records_and_spends_nothing() {
+    Sim::run(9, async |sim| {
+        let a = Peer::start(sim, "a").await;
+        a.post(0..1).await;
+        a.work_until(sleep(240 * MINUTE), &tasks(), jobs(1), async |_| Err::<(), _>(Failure::Defer)).await.unwrap();
+        assert!((40..60).contains(&a.all::<as_space::Attempt>().await.len()));
+        assert_eq!(a.take(&tasks(), MINUTE, 10 * MINUTE).await.unwrap().unwrap().hold().attempt(), 1);
+    });
+}

@@ -49,6 +49,7 @@ fn read_selects_by_field_and_tag_and_fails_when_too_few_come() {
     assert_eq!(home.status()["spaces"][0]["types"]["T"]["available"], 3);
     assert!(home.ok("status").contains("AVAILABLE"));
     home.fails("read s None --min 1 --wait 10ms", "only 0 of 1");
+    assert!(home.feed("read s T --min 9 --limit 1", "").err.contains("fewer than 9"));
     home.fails("read s T --where n", "not a clause");
     home.fails("read s T --wait soon", "500ms");
     home.fails("write s T 1 --tag aspace:cause=x", "aspace:");

@@ -44,14 +44,16 @@ fn a_call_that_times_out_leaves_its_task() {
 }
 
 #[test]
-fn a_killed_work_command_frees_its_task_without_waiting_for_the_lease() {
+fn a_killed_work_command_leaves_no_program_running_and_frees_its_task_at_once() {
     let home = Home::new();
     let _peer = home.up("");
     home.ok("write s Task 1");
-    let worker = home
-        .spawn("work s Task --produces Done --lease 1h --backoff 0s -- touch started; while echo; do sleep 0.1; done");
+    let worker = home.spawn(
+        "work s Task --produces Done --lease 1h --backoff 0s -- echo $$ > new; sleep 0.2; mv new started; sleep 600",
+    );
     eventually(|| home.file("started").exists());
     drop(worker);
+    eventually(|| has_ended(&home, "started"));
     home.ok("work s Task --produces Done --max-tasks 1 --exit-when-idle 60s -- echo $ASPACE_ATTEMPT");
     assert_eq!(home.entries("read s Done"), [2]);
 }
@@ -94,4 +96,17 @@ async fn a_task_that_json_cannot_hold_is_named_at_the_workers_terminal() {
         let ran = home.feed(line, "");
         assert!(ran.out.is_empty() && ran.err.contains(&id) && ran.err.contains("NaN"), "{ran:?}");
     }
+}
+
+#[test]
+fn stopping_the_peer_costs_its_running_task_no_attempt() {
+    let home = Home::new();
+    let mut peer = home.up("");
+    home.ok("write s Task 1");
+    let mut worker = home.spawn("work s Task --produces Done --lease 1h --backoff 0s -- touch started; sleep 600");
+    eventually(|| home.file("started").exists());
+    assert!(peer.process.terminate() && !worker.0.wait().unwrap().success());
+    let _peer = home.up("");
+    home.ok("work s Task --produces Done --max-tasks 1 --exit-when-idle 60s -- echo $ASPACE_ATTEMPT");
+    assert_eq!(home.entries("read s Done"), [1]);
 }
