@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use bytes::Bytes;
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
+use fjall::compaction::Leveled;
+use fjall::config::{BlockSizePolicy, CompressionPolicy};
+use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
@@ -48,7 +50,7 @@ impl DiskStore {
     pub fn open(dir: &Path) -> Result<Self, Error> {
         check_format(dir)?;
         let db = Database::builder(dir.join("fjall")).cache_size(CACHE_BYTES).worker_threads(1).open()?;
-        let keyspace = db.keyspace("peer", || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES))?;
+        let keyspace = db.keyspace("peer", keyspace_options)?;
         let queue = Arc::<Queue>::default();
         let flusher = std::thread::Builder::new().name("as-store".into()).spawn({
             let (keyspace, queue) = (keyspace.clone(), queue.clone());
@@ -95,6 +97,16 @@ impl Drop for DiskStore {
         self.queue.wake.notify_one();
         self.flusher.take().map(JoinHandle::join);
     }
+}
+
+/// Bytes written are what the store costs. Signed records repeat their keys and ids, so whole blocks compress
+/// well; and recent entries are the ones that change, so new files are left to gather before they are merged.
+fn keyspace_options() -> KeyspaceCreateOptions {
+    KeyspaceCreateOptions::default()
+        .max_memtable_size(MEMTABLE_BYTES)
+        .data_block_size_policy(BlockSizePolicy::all(16 << 10))
+        .data_block_compression_policy(CompressionPolicy::all(CompressionType::Lz4))
+        .compaction_strategy(Arc::new(Leveled::default().with_l0_threshold(12)))
 }
 
 /// After one failure every commit fails: what follows a lost batch must not be reported as flushed.

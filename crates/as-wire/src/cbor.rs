@@ -110,13 +110,24 @@ impl Writer {
     /// Writes text, in chunks if it is long.
     #[inline]
     pub fn text(&mut self, text: &str) {
-        // Most text is a key or an id. Inlined, a key's head and length are constants.
-        match u8::try_from(text.len()) {
+        self.joined(&[text]);
+    }
+
+    /// Writes parts as one text. Most text is a key or an id; inlined, a key's head and length are constants.
+    #[inline]
+    pub(crate) fn joined(&mut self, parts: &[&str]) {
+        match u8::try_from(parts.iter().map(|part| part.len()).sum::<usize>()) {
             Ok(len @ ..24) => self.raw(&[SHORT_TEXT + len]),
             Ok(len) => self.raw(&[SHORT_TEXT + 24, len]),
-            Err(_) => return self.long_text(text),
+            Err(_) => return self.long_text(&parts.concat()),
         }
-        self.raw(text.as_bytes());
+        parts.iter().for_each(|part| self.raw(part.as_bytes()));
+    }
+
+    /// Writes a byte string, with room for the fields after it, which would otherwise make a long one move again.
+    pub(crate) fn bytes(&mut self, bytes: &[u8]) {
+        self.0.writer_mut().reserve(bytes.len() + 256);
+        self.put(|e| e.bytes(bytes));
     }
 
     fn long_text(&mut self, text: &str) {

@@ -73,7 +73,7 @@ impl FromStr for Stamp {
 impl Wire for Stamp {
     fn write(&self, writer: &mut Writer) {
         let (mut millis, mut counter) = (itoa::Buffer::new(), itoa::Buffer::new());
-        writer.text(&[millis.format(self.millis), counter.format(self.counter), self.node.as_str()].join(":"));
+        writer.joined(&[millis.format(self.millis), ":", counter.format(self.counter), ":", self.node.as_str()]);
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {

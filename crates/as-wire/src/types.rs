@@ -90,7 +90,7 @@ impl Wire for String {
 
 impl Wire for Bytes {
     fn write(&self, writer: &mut Writer) {
-        writer.put(|e| e.bytes(self));
+        writer.bytes(self);
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use as_wire::space::{Claim, Dot, Record, SignedClaim, State, state_hash};
-use as_wire::{Kept, Millis, Stamp, record};
+use as_wire::{Kept, Millis, Signature, Stamp, record};
 
 use crate::check::{Item, Refused, rule};
 
@@ -74,6 +74,14 @@ impl Row {
             self.state.as_ref().map_or(0, |it| mark(&it.signature)),
             self.claim.as_ref().map_or(0, |it| mark(&it.signature)),
         )
+    }
+
+    /// The completion's signature, if that and the flag are all that this row's state has over `old`'s.
+    pub(crate) fn completion_of(&self, old: &Self) -> Option<Signature> {
+        let (state, before) = self.state.as_ref().zip(old.state.as_ref())?;
+        let bare = |it: &State| it.state_certificate.is_none() && it.signer.is_none() && it.signed_at.is_none();
+        let plain = bare(state) && bare(before) && same_status(state, before) && self.merged == old.merged;
+        (plain && state.completed && !before.completed).then_some(state.signature)
     }
 
     pub(crate) fn record(&self) -> Option<&Record> {

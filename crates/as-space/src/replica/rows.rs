@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use as_store::{Batch, Error, Store};
 use as_wire::space::{SignedClaim, State};
-use as_wire::{Bytes, EntryId, GroupId, Kept, Wire, record, sha256};
+use as_wire::{Bytes, EntryId, GroupId, Kept, Signature, Wire, record, sha256};
 
 use rustc_hash::FxHashMap;
 
@@ -21,6 +21,9 @@ const STATE: u8 = b's';
 record! {
     /// What a state's key holds in place of the bare state, in the rare case that the merged state says more.
     struct WithMerged { merged: Merged = "merged", state: Kept<State> = "state" }
+
+    /// What a claim's key holds once the entry is completed, where that changed nothing else in the stored state.
+    struct WithCompletion { claim: SignedClaim = "claim", state_signature: Signature = "stateSig" }
 }
 
 pub(crate) struct Rows {
@@ -42,13 +45,10 @@ impl Rows {
         if let Some(row) = self.cache.get(&id) {
             return Ok(row.clone());
         }
-        let mut row = Row::default();
-        for part in [CLAIM, STATE] {
-            if let Some(value) = self.store.get(&self.key(id, part))? {
-                // The engine's value may be a slice of a whole block, which the cache must not keep alive.
-                fill(&mut row, part, &Bytes::copy_from_slice(&value))?;
-            }
-        }
+        // The engine's value may be a slice of a whole block, which the cache must not keep alive.
+        let read =
+            |part| Ok::<_, Error>(self.store.get(&self.key(id, part))?.map(|value| Bytes::copy_from_slice(&value)));
+        let row = decode(read(CLAIM)?, read(STATE)?)?;
         self.keep(id, row.clone());
         Ok(row)
     }
@@ -63,16 +63,21 @@ impl Rows {
     pub(crate) fn drain_changes(&mut self, batch: &mut Batch) {
         for (id, old) in std::mem::take(&mut self.changed) {
             let new = &self.cache[&id];
-            let (before, after) = (old.marks(), new.marks());
-            if before.0 != after.0 || old.merged != new.merged {
+            if let Some((claim, state_signature)) = new.claim.as_deref().zip(new.completion_of(&old)) {
+                batch.put(self.key(id, CLAIM), WithCompletion { claim: claim.clone(), state_signature }.to_bytes());
+            } else {
+                // The two keys of a completed entry may depend on each other, so they are rewritten together.
+                let (before, after, both) = (old.marks(), new.marks(), old.is_completed());
                 let encode = |state: &Kept<State>| match new.merged.as_deref() {
                     Some(merged) => WithMerged { merged: merged.clone(), state: state.clone() }.to_bytes(),
                     None => state.bytes().clone(),
                 };
-                batch.changes.push((self.key(id, STATE).into(), new.state.as_deref().map(encode)));
-            }
-            if before.1 != after.1 {
-                batch.changes.push((self.key(id, CLAIM).into(), new.claim.as_deref().map(Wire::to_bytes)));
+                if both || before.0 != after.0 || old.merged != new.merged {
+                    batch.changes.push((self.key(id, STATE).into(), new.state.as_deref().map(encode)));
+                }
+                if both || before.1 != after.1 {
+                    batch.changes.push((self.key(id, CLAIM).into(), new.claim.as_deref().map(Wire::to_bytes)));
+                }
             }
             // Finished work is seldom looked at again, and its memory is best reused while it is warm.
             if new.is_completed() || new.record().is_none_or(|record| record.tags.contains_key(CAUSE_TAG)) {
@@ -117,14 +122,13 @@ pub(crate) fn scan<E: From<Error>>(
         let (name, [0, id @ .., part]) = key[prefix.len()..].split_last_chunk::<18>().ok_or_else(bad_key)? else {
             return Err(bad_key().into());
         };
-        let mut row = Row::default();
-        fill(&mut row, *part, &value)?;
         let same_entry = |next: &Result<(Bytes, Bytes), Error>| {
             next.as_ref().is_ok_and(|(next, _)| next.starts_with(&key[..key.len() - 1]))
         };
-        if let Some(pair) = pairs.next_if(same_entry) {
-            fill(&mut row, STATE, &pair?.1)?;
-        }
+        let row = match *part {
+            CLAIM => decode(Some(value), pairs.next_if(same_entry).transpose()?.map(|(_, state)| state))?,
+            _ => decode(None, Some(value))?,
+        };
         visit(str::from_utf8(name).map_err(|_| bad_key())?, (*id).into(), row)?;
     }
     Ok(())
@@ -134,17 +138,21 @@ fn weight(row: &Row) -> usize {
     1024 + row.state.as_ref().map_or(0, |state| state.bytes().len())
 }
 
-fn fill(row: &mut Row, part: u8, value: &Bytes) -> Result<(), Error> {
+fn decode(claim: Option<Bytes>, state: Option<Bytes>) -> Result<Row, Error> {
     let damaged = |error: as_wire::Error| Error::Damaged(format!("an entry does not decode: {error}"));
-    if part == CLAIM {
-        row.claim = Some(Arc::new(SignedClaim::from_bytes(value).map_err(damaged)?));
-    } else if let Ok(state) = Kept::from_bytes(value) {
-        row.state = Some(Arc::new(state));
-    } else {
-        let WithMerged { merged, state } = WithMerged::from_bytes(value).map_err(damaged)?;
-        (row.state, row.merged) = (Some(Arc::new(state)), Some(Arc::new(merged)));
-    }
-    Ok(())
+    let (mut state, merged) = match state.map(|bytes| Kept::from_bytes(&bytes).map_err(|_| bytes)).transpose() {
+        Ok(state) => (state, None),
+        Err(bytes) => WithMerged::from_bytes(&bytes).map(|it| (Some(it.state), Some(it.merged))).map_err(damaged)?,
+    };
+    let claim = match claim.map(|bytes| SignedClaim::from_bytes(&bytes).map_err(|_| bytes)).transpose() {
+        Ok(claim) => claim,
+        Err(bytes) => {
+            let WithCompletion { claim, state_signature: signature } = Wire::from_bytes(&bytes).map_err(damaged)?;
+            state = state.map(|state| Kept::new(State { completed: true, signature, ..State::clone(&state) }));
+            Some(claim)
+        }
+    };
+    Ok(Row { state: state.map(Arc::new), merged: merged.map(Arc::new), claim: claim.map(Arc::new) })
 }
 
 fn group_prefix(group: &GroupId) -> Vec<u8> {
