@@ -75,3 +75,9 @@ async fn the_settings_file_is_read_as_people_save_it_and_a_mistake_is_named() {
     let peer = start("\u{feff}listen = []\r\n\r\n[spaces.s]\r\nindex = [\"f\"]\r\n").await.unwrap();
     assert_eq!(peer.listening(), []);
 }
+
+#[test]
+fn the_readme_shows_the_example_that_is_compiled() {
+    let (_title, example) = include_str!("../../examples/quickstart.rs").split_once('\n').unwrap();
+    assert!(include_str!("../../../../README.md").contains(example));
+}

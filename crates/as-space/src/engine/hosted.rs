@@ -149,7 +149,7 @@ impl Hosted {
 
     pub(super) fn is_unused(&self) -> bool {
         let waited_on = self.queues.len() + self.readers.len() + self.subscribers.len() > 0 || !self.callers.is_empty();
-        self.replica.is_empty() && self.replica.cached_bytes() == 0 && !waited_on
+        self.replica.len() == 0 && self.replica.cached_bytes() == 0 && !waited_on
     }
 
     pub(super) fn spread_changes(&mut self) {

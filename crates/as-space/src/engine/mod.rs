@@ -120,6 +120,8 @@ impl Engine {
                 Some(command) = self.commands.recv() => commands.push(command),
                 () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
             }
+            // Callers that are ready to run get their operations into this turn, and so share its frame and flush.
+            tokio::task::yield_now().await;
             let mut items = 0;
             while let Some(event) = (items < TURN).then(|| inbox.waiting()).flatten() {
                 items += if let Event::Rumors(rumors) = &event { rumors.items.len() } else { 1 };

@@ -19,6 +19,9 @@ const BRIEF: Duration = Duration::from_millis(750);
 const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 /// How long the other takers get to turn up after a start. One that is alone redials every two seconds.
 const REUNION: Duration = Duration::from_secs(3);
+/// Under load the newest entries always differ, and finding them reads every line. Routine pulls are spaced by
+/// this much for each entry, which holds that to a small share of the time at any size.
+const REST_PER_ENTRY: Duration = Duration::from_micros(20);
 const RANGES_PER_ASK: usize = 64;
 
 pub(super) struct Pulls {
@@ -28,6 +31,8 @@ pub(super) struct Pulls {
     /// One pull runs at a time, so that a newcomer does not fetch everything from everyone.
     current: Option<Pull>,
     queue: VecDeque<PeerId>,
+    /// Routine pulls are skipped until then.
+    rested: Instant,
     serial: i64,
     /// Whether some member has told this peer all that it knows, since the start.
     synced: bool,
@@ -56,6 +61,7 @@ impl Pulls {
             partners,
             current: None,
             queue,
+            rested: Instant::now(),
             serial: 0,
             synced: false,
             unheard,
@@ -136,14 +142,14 @@ impl Engine {
     pub(super) fn handle_sync(&mut self, event: Event) -> Result<(), Error> {
         match event {
             Event::Round { partner, extended } => {
-                self.pulls.partners.insert(partner.clone(), extended);
+                let new = self.pulls.partners.insert(partner.clone(), extended).is_none();
                 if !extended {
                     if !self.pulls.synced && self.pulls.expecting.is_none_or(|(_, asked)| !asked) {
                         self.pulls.expect_plain_answer();
                     }
                     let names: Vec<_> = self.spaces.keys().cloned().collect();
                     names.iter().try_for_each(|name| self.send_digest(&partner, name))?;
-                } else if !self.pulls.queue.contains(&partner) {
+                } else if !self.pulls.queue.contains(&partner) && (new || self.pulls.rested <= Instant::now()) {
                     self.pulls.queue.push_back(partner);
                 }
             }
@@ -193,6 +199,8 @@ impl Engine {
             && let Some(partner) = self.pulls.queue.pop_front()
         {
             let ranges = self.spaces.iter().map(|(name, space)| Range::whole(name).summed(&space.replica)).collect();
+            let entries: usize = self.spaces.values().map(|space| space.replica.len()).sum();
+            self.pulls.rested = deadline(REST_PER_ENTRY.mul_f64(entries as f64));
             self.pulls.ask(partner, Vec::new(), true, ranges);
         }
     }

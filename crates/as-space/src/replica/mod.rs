@@ -220,8 +220,8 @@ impl Replica {
         &self.id
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.ledger.is_empty()
+    pub(crate) fn len(&self) -> usize {
+        self.ledger.len()
     }
 
     pub(crate) fn row(&mut self, id: EntryId) -> Result<Row, Error> {

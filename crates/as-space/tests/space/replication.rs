@@ -94,6 +94,11 @@ fn an_acknowledged_write_survives_a_power_cut_and_the_loss_of_its_writer() {
 
         let b = Peer::start(sim, "b").await;
         assert_eq!((b.all::<Task>().await, b.done().await), (vec![Task { number: 1 }], vec![0]));
+        let newcomer = sim.node("c").await;
+        let group = newcomer.join(Join::text("g").seed(sim.endpoint("b"))).await.unwrap();
+        let spaces = Spaces::start(&group, Settings::default()).unwrap();
+        sleep(SECOND).await;
+        assert_eq!(spaces.status().await, b.spaces.status().await, "what comes off the disk still verifies");
     });
 }
 
