@@ -162,5 +162,13 @@ async fn a_dial_only_tcp_client_with_no_hints_works_in_both_directions() {
     assert_eq!((claimed.claim_entry, claimed.state), (Some([2; 16].into()), None));
     assert_eq!(result.state.unwrap().record.payload, Some("theirs".to_owned().to_bytes()));
     assert!(completion.state.unwrap().completed && completion.claim == claimed.claim);
+
+    // A result that names only its task is enough for a caller.
+    let mut tagged = task.clone();
+    let second = space.write_draft(note("again")).await.unwrap().id;
+    tagged.record.tags.insert("aspace:cause".into(), second.to_string());
+    client.write(&tagged, 3, "Reply", "AGAIN").await;
+    let results = Outcome::into_results(space.outcome(second, PATIENCE).await.unwrap()).unwrap();
+    assert_eq!(results[0].entry, Value::Text("AGAIN".into()));
     assert_eq!(hub.ops().status().await.unwrap().dropped, [].into());
 }

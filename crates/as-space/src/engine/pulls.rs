@@ -36,6 +36,8 @@ pub(super) struct Pulls {
     serial: i64,
     /// Whether some member has told this peer all that it knows, since the start.
     synced: bool,
+    /// Whether a member has left a question unanswered, as one that runs no spaces does. Reads wait no longer.
+    ignored: bool,
     /// Those who had claimed here before the start and have not been pulled from since. The first member to answer
     /// may have been away as long as this peer, so they are waited for until `reunion`.
     unheard: BTreeSet<PeerId>,
@@ -64,6 +66,7 @@ impl Pulls {
             rested: Instant::now(),
             serial: 0,
             synced: false,
+            ignored: false,
             unheard,
             reunion: None,
             expecting: None,
@@ -88,7 +91,7 @@ impl Pulls {
 
     /// Whether reads should wait, because what this peer holds is about to be brought up to date.
     pub(super) fn is_catching_up(&self) -> bool {
-        self.expecting.is_some() || !self.synced && self.current.is_some()
+        self.expecting.is_some() || !self.synced && !self.ignored && self.current.is_some()
     }
 
     pub(super) fn has_plain_partner(&self) -> bool {
@@ -181,7 +184,8 @@ impl Engine {
             let awaited = pulling.filter(|partner| self.pulls.unheard.contains(partner)).count() > 0;
             self.pulls.reunion = awaited.then(|| deadline(BRIEF));
         }
-        self.pulls.current.take_if(|pull| pull.asked.is_some_and(|patience| patience <= now));
+        self.pulls.ignored |=
+            self.pulls.current.take_if(|pull| pull.asked.is_some_and(|patience| patience <= now)).is_some();
         if let Some(Pull { partner, mut open, .. }) = self.pulls.current.take_if(|pull| pull.asked.is_none()) {
             if open.is_empty() {
                 self.pulls.expecting = None;

@@ -72,11 +72,16 @@ impl Outcomes {
 
 fn link(record: &Record) -> Option<(EntryId, Rank)> {
     let cause = record.tags.get(CAUSE_TAG)?.parse().ok()?;
-    let mut claim = record.tags.get(CLAIM_TAG)?.splitn(3, ':');
-    let (epoch, bid, stamp) =
-        (claim.next()?.parse().ok()?, claim.next()?.parse::<f64>().ok()?, claim.next()?.parse().ok()?);
+    // A worker in another language may name the task and not the claim. Its results rank last, and together.
+    let unnamed = || Some((0, 0.0, Stamp { millis: 0, counter: 0, node: record.issuer.peer().into() }));
+    let (epoch, bid, stamp) = record.tags.get(CLAIM_TAG).map_or_else(unnamed, |text| claim(text))?;
     // The integers in the order that `f64::total_cmp` gives.
     let bits = bid.to_bits().cast_signed();
     let bid = Reverse(if bits < 0 { bits ^ i64::MAX } else { bits });
     Some((cause, Rank { real: record.schema.as_str() != DeadLetter::SCHEMA, epoch, bid, stamp: Reverse(stamp) }))
+}
+
+fn claim(text: &str) -> Option<(i64, f64, Stamp)> {
+    let mut parts = text.splitn(3, ':');
+    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
 }

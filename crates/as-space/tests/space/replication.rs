@@ -286,3 +286,21 @@ fn a_stale_taker_is_told_that_the_task_is_done_before_it_starts() {
         assert_eq!((total(&starts), b.done().await), (1, vec![0]));
     });
 }
+
+#[test]
+fn a_member_that_runs_no_spaces_holds_up_neither_reads_nor_takes() {
+    Sim::run(12, async |sim| {
+        let node = sim.node("a").await;
+        let chatty = node.join(Join::text("g")).await.unwrap();
+        tokio::spawn(async move {
+            loop {
+                chatty.publish("news", vec![chatty.local().wall().to_string().into()]);
+                sleep(SECOND / 2).await;
+            }
+        });
+        let [b] = Peer::fleet(sim, ["b"]).await;
+        b.post(0..2).await;
+        assert_eq!(tokio::time::timeout(MINUTE, b.all::<Task>()).await.unwrap().len(), 2);
+        assert!(b.take(&tasks(), MINUTE, NOW).await.unwrap().is_some());
+    });
+}
