@@ -74,7 +74,8 @@ impl Node {
             Some(seat) => seat,
             None => {
                 let founding = self.founding(&join).await?;
-                Seat { founding, credential: None, ticket: None, contacts: Vec::new(), since: self.local.wall() }
+                let order = Seat::load_all(&*store)?.last().map_or(0, |newest| newest.order + 1);
+                Seat { founding, credential: None, ticket: None, contacts: Vec::new(), order }
             }
         };
         // What the store knows of a member is newer than what a ticket says, so it comes last.

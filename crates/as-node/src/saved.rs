@@ -4,7 +4,7 @@ use as_identity::verify_founding;
 use as_membership::{Admitted, Contact, Credential, Founding, Ticket};
 use as_store::{Batch, Store};
 use as_wire::ad::SignedGroupAd;
-use as_wire::{Bytes, GroupId, Millis, PeerId, Wire, record};
+use as_wire::{Bytes, GroupId, PeerId, Wire, record};
 
 use crate::Error;
 use crate::error::damaged;
@@ -19,7 +19,8 @@ pub(crate) struct Seat {
     /// Kept only when it lets this peer invite others.
     pub(crate) ticket: Option<Ticket>,
     pub(crate) contacts: Vec<Contact>,
-    pub(crate) since: Millis,
+    /// Rises with each group joined, whatever the clock does.
+    pub(crate) order: i64,
 }
 
 record! {
@@ -29,7 +30,7 @@ record! {
         credential: Option<String> = "credential" optional,
         ticket: Option<String> = "ticket" optional,
         contacts: Vec<Contact> = "contacts",
-        since: Millis = "since",
+        order: i64 = "order",
     }
 }
 
@@ -38,7 +39,7 @@ impl Seat {
     pub(crate) fn load_all(store: &dyn Store) -> Result<Vec<Self>, Error> {
         let mut seats =
             store.scan(GROUPS.as_bytes()).map(|pair| Self::decode(&pair?.1)).collect::<Result<Vec<_>, _>>()?;
-        seats.sort_by_key(|seat| seat.since);
+        seats.sort_by_key(|seat| seat.order);
         Ok(seats)
     }
 
@@ -53,7 +54,7 @@ impl Seat {
             credential: self.credential.as_ref().map(Credential::to_string),
             ticket: self.ticket.as_ref().map(Ticket::to_string),
             contacts: self.contacts.clone(),
-            since: self.since,
+            order: self.order,
         };
         batch.put(seat_key(&self.founding.id()), stored.to_bytes());
     }
@@ -68,7 +69,7 @@ impl Seat {
             credential: stored.credential.map(|text| text.parse()).transpose().map_err(damaged)?,
             ticket: stored.ticket.map(|text| text.parse()).transpose().map_err(damaged)?,
             contacts: stored.contacts,
-            since: stored.since,
+            order: stored.order,
         })
     }
 }

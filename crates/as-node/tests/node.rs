@@ -338,3 +338,15 @@ fn a_datagram_that_comes_before_its_protocol_starts_is_kept_for_it() {
         assert_eq!(*heard.0.lock(), [true.to_bytes()]);
     });
 }
+
+#[test]
+fn groups_are_remembered_in_the_order_joined_whatever_the_clock_does() {
+    Sim::run(16, async |sim| {
+        let (node, texts) = (sim.node("a").await, ["one", "two", "three", "four"]);
+        for text in texts {
+            node.join(Join::text(text)).await.unwrap();
+            sim.step_clock("a", -1000);
+        }
+        assert_eq!(node.remembered().unwrap(), texts.map(|text| Founding::Text(text.into())));
+    });
+}
