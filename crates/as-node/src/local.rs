@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use as_identity::Identity;
 use as_membership::Now;
@@ -73,6 +74,11 @@ impl Local {
     /// The wall clock.
     pub fn wall(&self) -> Millis {
         self.clock.now()
+    }
+
+    /// How long until the wall clock reads `wall`; zero if it has passed.
+    pub fn until(&self, wall: Millis) -> Duration {
+        Duration::from_millis(wall.saturating_sub(self.wall()).max(0).unsigned_abs())
     }
 
     /// The store, while the node runs.

@@ -103,7 +103,7 @@ impl Hold {
 
     /// How long the take has left.
     pub fn remaining(&self) -> Duration {
-        Duration::from_millis((self.claim.expires - self.now()).max(0).unsigned_abs())
+        self.space.signer.local.until(self.claim.expires)
     }
 
     /// Makes the take last `lease` from now. Fails once it has lapsed or is lost.
@@ -168,7 +168,7 @@ impl Hold {
     fn release(self, error: Option<&str>, retry_in: Duration) -> impl Future<Output = Result<(), Error>> + use<> {
         let mut record = Draft::new(&self.record(error)).expect("a record is small and flat");
         // Without its records, each of a task's epochs would count as an attempt.
-        record.lease += Duration::from_millis(self.row.expires().saturating_sub(self.now()).max(0).unsigned_abs());
+        record.lease += self.space.signer.local.until(self.row.expires());
         record.tags.insert(TASK_TAG.into(), self.claim.entry.to_string());
         let (until, signer) = (self.now() + millis(retry_in.min(MAX_TAKE)), self.space.signer.clone());
         let released =

@@ -225,11 +225,9 @@ impl Engine {
     }
 
     fn next_wake(&self) -> Option<Instant> {
-        let (wall, settling) = (self.group.local().wall(), self.pulls.is_settling());
+        let settling = self.pulls.is_settling();
         let sweep = self.spaces.values().filter_map(|space| space.replica.next_sweep()).min();
-        let sweep = sweep.map(|at| {
-            deadline(Duration::from_millis(at.saturating_sub(wall).max(0).unsigned_abs()).min(LONGEST_SLEEP))
-        });
+        let sweep = sweep.map(|at| deadline(self.group.local().until(at).min(LONGEST_SLEEP)));
         let spaces = self.spaces.values().filter_map(|space| space.next_wake(settling));
         spaces.chain(sweep).chain(self.races.next_wake()).chain(self.pulls.next_wake()).min()
     }

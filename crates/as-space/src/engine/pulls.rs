@@ -180,8 +180,8 @@ impl Engine {
         }
         if self.pulls.reunion.is_some_and(|until| until <= now) {
             // One that has turned up is heard out.
-            let pulling = self.pulls.queue.iter().chain(self.pulls.current.iter().map(|pull| &pull.partner));
-            let awaited = pulling.filter(|partner| self.pulls.unheard.contains(partner)).count() > 0;
+            let mut pulling = self.pulls.queue.iter().chain(self.pulls.current.iter().map(|pull| &pull.partner));
+            let awaited = pulling.any(|partner| self.pulls.unheard.contains(partner));
             self.pulls.reunion = awaited.then(|| deadline(BRIEF));
         }
         self.pulls.ignored |=

@@ -183,10 +183,10 @@ impl Hosted {
             // A lease shorter than the race would never win, and each lapse would cost the task an attempt.
             taker.lease = (2 * taker.lease.max(began.elapsed())).min(MAX_TAKE);
         }
+        let stands = row.claim().is_some_and(|stored| stored.is_same_take(&claim));
         match phase {
-            _ if row.claim().is_none_or(|stored| !stored.is_same_take(&claim)) => self.park(taker),
-            Phase::Available => self.race(taker, claim)?,
-            Phase::Claimed => {
+            Phase::Available if stands => self.race(taker, claim)?,
+            Phase::Claimed if stands => {
                 self.announce(EventKind::Taken, &row);
                 let history = if claim.epoch > 1 { self.history(claim.entry)? } else { Vec::new() };
                 _ = taker.reply.send(Ok(Some(Grant::new(taker.space, row, claim, history))));
