@@ -22,6 +22,9 @@ use bytes::Bytes;
 pub use disk::DiskStore;
 pub use memory::MemoryStore;
 
+/// Keys with this prefix are few, small and rarely written, and survive the loss of the rest of the store.
+pub const VITAL: &str = "vital/";
+
 /// An ordered key-value store.
 pub trait Store: Send + Sync + 'static {
     /// The value under `key`, flushed or not.
@@ -38,6 +41,12 @@ pub trait Store: Send + Sync + 'static {
 
     /// Whether what is flushed survives a power cut.
     fn is_durable(&self) -> bool;
+
+    /// [`Error::Unwritable`] for as long as commits cannot be flushed, or [`Error::Damaged`] if damage has stopped
+    /// them until the store is opened again. Cheap enough to ask before every write.
+    fn fault(&self) -> Option<Error> {
+        None
+    }
 }
 
 /// The pairs that [`Store::scan`] finds.
@@ -74,7 +83,11 @@ pub enum Error {
     /// It was written in a format that this version does not know. It is left untouched.
     #[error("the store has format {0:?}, which this version cannot read; use a newer version")]
     Format(String),
-    /// A stored value does not decode.
+    /// The disk is full, or refuses writes for the reason given. What was committed is kept in memory, where reads
+    /// see it, and is flushed once the disk allows.
+    #[error("the disk is not taking writes ({0}); free some space, and the peer carries on by itself")]
+    Unwritable(String),
+    /// Stored bytes are missing or do not decode. Damage to a disk store's own files is repaired by the next open.
     #[error("the store is damaged: {0}")]
     Damaged(String),
     /// The disk or the engine failed.

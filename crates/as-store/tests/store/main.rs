@@ -1,6 +1,30 @@
 //! The `Store` contract, on both stores.
 
+mod damage;
+mod full_disk;
+
+use std::collections::BTreeMap;
+
 use as_store::{Batch, DiskStore, Error, MemoryStore, Store};
+use bytes::Bytes;
+
+/// A value that does not compress, and differs with `seed`.
+fn noise(seed: usize, length: usize) -> Bytes {
+    let mut state = seed as u64;
+    let next = || {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 56) as u8
+    };
+    std::iter::repeat_with(next).take(length).collect()
+}
+
+fn put(key: impl Into<Bytes>, value: impl Into<Bytes>) -> Batch {
+    Batch { changes: vec![(key.into(), Some(value.into()))] }
+}
+
+fn contents(store: &dyn Store) -> Result<BTreeMap<Bytes, Bytes>, Error> {
+    store.scan(b"").collect()
+}
 
 fn batch(changes: &[(&'static str, Option<&'static str>)]) -> Batch {
     Batch { changes: changes.iter().map(|&(key, value)| (key.into(), value.map(Into::into))).collect() }
