@@ -4,7 +4,7 @@
 //!
 //! - [`Rumors`] drops duplicates and picks whom to tell. Members that advertise [`BUNDLES`] get all the items of
 //!   one publication in one [`Bundle`]; the rest get one wire-3 RUMOR per item, within their rate limit.
-//! - [`Receipts`] follows a bundle until other members have seen it, or flushed it.
+//! - [`Receipts`] follows a bundle until another member has flushed it.
 //! - [`Rounds`] says when to pull.
 
 mod bucket;
@@ -14,7 +14,7 @@ mod rounds;
 mod rumors;
 
 pub use bucket::Bucket;
-pub use bundle::{BUNDLE_PIPE, BUNDLES, Bundle, DURABLE, RECEIPT_PIPE, Receipt, Stage, Wants};
-pub use receipts::{Receipts, Report};
+pub use bundle::{BUNDLE_PIPE, BUNDLES, Bundle, DURABLE, RECEIPT_PIPE, Receipt};
+pub use receipts::Receipts;
 pub use rounds::Rounds;
 pub use rumors::{HOPS, Plan, Rumors, Trail};

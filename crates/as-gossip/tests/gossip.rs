@@ -10,8 +10,6 @@ use as_wire::{Name, PeerId, Timestamp, Wire};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-const BOTH: Wants = Wants { seen: true, stored: true };
-
 fn id(number: u8) -> PeerId {
     Identity::from_seed(&[number; 32]).id().clone()
 }
@@ -68,37 +66,31 @@ fn a_plain_member_is_kept_within_its_rate_limit() {
 }
 
 #[test]
-fn one_durable_copy_is_enough_but_all_must_have_seen() {
+fn one_durable_copy_is_enough() {
     let (view, mut receipts) = (view(&[(&[DURABLE], true), (&[DURABLE], true), (&[], true)]), Receipts::new(0));
-    let serial = receipts.open('t', BOTH, &view, &[id(1), id(2), id(3)], 0);
-    let mut hear = |from, stage| {
-        receipts.handle_receipt(&id(from), &Receipt { serial, stage });
+    let serial = receipts.open('t', &view, &[id(1), id(2), id(3)], 0);
+    let mut hear = |from, stored| {
+        receipts.handle_receipt(&id(from), &Receipt { serial, stored });
         receipts.poll_reports()
     };
-    assert_eq!(
-        [hear(3, Stage::Stored), hear(1, Stage::NotStored), hear(1, Stage::Seen), hear(2, Stage::Seen)].concat(),
-        []
-    );
-    assert_eq!(hear(2, Stage::Stored), [('t', Report::Stored(true))]);
-    assert_eq!(hear(3, Stage::Seen), [('t', Report::Seen { by_all: true })]);
+    assert_eq!([hear(3, true), hear(1, false)].concat(), []);
+    assert_eq!(hear(2, true), [('t', true)]);
 }
 
 #[test]
-fn any_doubt_means_not_seen_by_all() {
-    let doubts: [fn(&mut Receipts<()>, i64); 3] = [
-        |receipts, serial| receipts.handle_receipt(&id(1), &Receipt { serial, stage: Stage::SeenByPart }),
+fn a_refusal_a_lost_link_and_silence_each_mean_no_second_copy() {
+    let endings: [fn(&mut Receipts<()>, i64); 3] = [
+        |receipts, serial| receipts.handle_receipt(&id(1), &Receipt { serial, stored: false }),
         |receipts, _| receipts.handle_lost(&id(1)),
         |receipts, _| receipts.tick(60_000),
     ];
-    for doubt in doubts {
+    for ending in endings {
         let mut receipts = Receipts::new(0);
-        let serial = receipts.open((), Wants { seen: true, stored: false }, &view(&[(&[], true)]), &[id(1)], 0);
-        doubt(&mut receipts, serial);
-        assert_eq!(receipts.poll_reports(), [((), Report::Seen { by_all: false })]);
+        let serial = receipts.open((), &view(&[(&[DURABLE], true)]), &[id(1)], 0);
+        assert_eq!(receipts.poll_reports(), []);
+        ending(&mut receipts, serial);
+        assert_eq!(receipts.poll_reports(), [((), false)]);
     }
-    let mut receipts = Receipts::new(0);
-    receipts.open((), BOTH, &view(&[(&[], true)]), &[], 0);
-    assert_eq!(receipts.poll_reports(), [((), Report::Seen { by_all: false }), ((), Report::Stored(false))]);
 }
 
 #[test]

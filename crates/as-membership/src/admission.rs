@@ -10,6 +10,8 @@ use crate::{Action, Credential, Founding, JOIN_HINT};
 
 /// The pipe on which a stranger that speaks the extensions is sent its [`Refusal`].
 pub const REFUSAL_PIPE: &str = "aspace:cap/refusal";
+/// The hint of a peer that keeps nothing, and so has another id at its next start.
+pub const PASSING: &str = "aspace.passing";
 const REMEMBERED: usize = 10_000;
 
 text_enum! {
@@ -32,6 +34,8 @@ text_enum! {
         Used = "USED",
         #[error("the group admits by a policy that this peer cannot judge")]
         Policy = "POLICY",
+        #[error("another running process has this peer's key; stop one, and give a copied home new keys by joining afresh")]
+        Duplicate = "DUPLICATE",
     }
 }
 
@@ -42,6 +46,8 @@ record! {
         /// The hash of the delegation.
         ticket: [u8; 32] = "ticket",
         at: Millis = "at",
+        /// It will not come back once it has stopped, and its ticket is good for others too.
+        passing: bool = "passing",
     }
 }
 
@@ -84,13 +90,25 @@ impl Admission {
         if !vouched && delegation.label == ONE_PEER && self.0.values().any(|admitted| admitted.ticket == ticket) {
             return Err(Refusal::Used);
         }
-        self.remember(Admitted { peer, ticket, at: now }, actions);
+        let passing = ad.has_hint(PASSING) && delegation.label != ONE_PEER;
+        self.remember(Admitted { peer, ticket, at: now, passing }, actions);
         Ok(())
+    }
+
+    pub(crate) fn passing(&self) -> impl Iterator<Item = &PeerId> {
+        self.0.values().filter(|admitted| admitted.passing).map(|admitted| &admitted.peer)
+    }
+
+    pub(crate) fn forget_if_passing(&mut self, peer: &PeerId, actions: &mut Vec<Action>) {
+        if self.0.get(peer).is_some_and(|admitted| admitted.passing) {
+            self.0.remove(peer);
+            actions.push(Action::Forget(peer.clone()));
+        }
     }
 
     fn remember(&mut self, admitted: Admitted, actions: &mut Vec<Action>) {
         if self.0.len() >= REMEMBERED {
-            let oldest = self.0.values().min_by_key(|admitted| admitted.at).map(|admitted| admitted.peer.clone());
+            let oldest = self.0.values().min_by_key(|it| (!it.passing, it.at)).map(|admitted| admitted.peer.clone());
             actions.extend(oldest.and_then(|peer| self.0.remove(&peer)).map(|gone| Action::Forget(gone.peer)));
         }
         self.0.insert(admitted.peer.clone(), admitted.clone());

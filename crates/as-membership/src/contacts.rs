@@ -36,30 +36,38 @@ struct Listed {
     contact: Contact,
     /// Who was last found there.
     occupant: Option<PeerId>,
+    /// Known only from the advertisement of a passing peer, so not worth storing, and the first to go.
+    passing: bool,
     tried: Option<Millis>,
     delay: Millis,
 }
 
 impl Contacts {
-    /// Lists a contact, or brings it up to date. Says whether that changed anything.
-    pub(crate) fn add(&mut self, contact: Contact) -> bool {
+    /// Lists a contact, or brings it up to date. Says whether that changed what is worth storing.
+    pub(crate) fn add(&mut self, contact: Contact, passing: bool) -> bool {
         let same = |listed: &Listed| {
             listed.contact == contact || contact.peer.is_some() && listed.contact.peer == contact.peer
         };
-        let old = self.0.iter().position(same).map(|at| self.0.remove(at).contact);
+        let old = self.0.iter().position(same).map(|at| self.0.remove(at));
+        let (passing, old) = (passing && old.as_ref().is_none_or(|old| old.passing), old.map(|old| old.contact));
         if contact.endpoints.is_empty() {
             return old.is_some();
         }
-        if let Some(oldest) = self.0.iter().position(|listed| listed.contact.peer.is_some() && self.0.len() >= KEPT) {
+        let members = self.0.iter().enumerate().filter(|(_, listed)| listed.contact.peer.is_some());
+        if let Some((oldest, _)) = members.min_by_key(|(_, listed)| !listed.passing).filter(|_| self.0.len() >= KEPT) {
             self.0.remove(oldest);
         }
-        let changed = old.as_ref() != Some(&contact);
-        self.0.push(Listed { occupant: contact.peer.clone(), contact, tried: None, delay: FIRST_DELAY });
+        let changed = !passing && old.as_ref() != Some(&contact);
+        self.0.push(Listed { occupant: contact.peer.clone(), contact, passing, tried: None, delay: FIRST_DELAY });
         changed
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Contact> {
-        self.0.iter().map(|listed| &listed.contact)
+        self.0.iter().filter(|listed| !listed.passing).map(|listed| &listed.contact)
+    }
+
+    pub(crate) fn forget_if_passing(&mut self, peer: &PeerId) {
+        self.0.retain(|listed| !listed.passing || listed.contact.peer.as_ref() != Some(peer));
     }
 
     pub(crate) fn found(&mut self, contact: &Contact, peer: &PeerId) {

@@ -11,7 +11,7 @@ mod probes;
 mod ticket;
 mod view;
 
-pub use admission::{Admitted, REFUSAL_PIPE, Refusal};
+pub use admission::{Admitted, PASSING, REFUSAL_PIPE, Refusal};
 use as_wire::Millis;
 pub use contacts::Contact;
 pub use credential::{Credential, JOIN_HINT};

@@ -12,11 +12,13 @@ use rand::seq::IteratorRandom;
 use crate::admission::{Admission, is_current};
 use crate::contacts::Contacts;
 use crate::probes::Probes;
-use crate::{Admitted, Contact, Founding, Now, Refusal};
+use crate::{Admitted, Contact, Founding, Now, PASSING, Refusal};
 
 /// How long a member stays without a frame or a fresh advertisement.
 const MEMBER_TTL: Millis = 30_000;
 const REFRESH_PERIOD: Millis = 12_000;
+/// How long a passing peer may be away, as a laptop is overnight, before it is forgotten.
+const ABSENCE: Millis = 24 * 3_600_000;
 /// A longer gap between ticks means that this process was paused, and the silence was our own.
 const STALL: Millis = 2_000;
 
@@ -32,6 +34,8 @@ pub struct Membership {
     members: BTreeMap<PeerId, Member>,
     /// When each was dropped, so that an old advertisement cannot bring it back.
     dropped: BTreeMap<PeerId, Millis>,
+    /// When each passing peer left.
+    absent: BTreeMap<PeerId, Millis>,
     contacts: Contacts,
     probes: Probes,
     ticked: Millis,
@@ -113,12 +117,17 @@ impl Membership {
     /// An empty view, with the contacts and admissions that an earlier run stored.
     pub fn new(me: PeerId, founding: Founding, contacts: Vec<Contact>, admitted: Vec<Admitted>, now: Now) -> Self {
         let mut listed = Contacts::default();
-        contacts.into_iter().filter(|contact| contact.peer.as_ref() != Some(&me)).for_each(|it| _ = listed.add(it));
+        contacts
+            .into_iter()
+            .filter(|contact| contact.peer.as_ref() != Some(&me))
+            .for_each(|it| _ = listed.add(it, false));
+        let admission = Admission::new(admitted);
         Self {
             me,
             group: founding.id(),
             founding,
-            admission: Admission::new(admitted),
+            absent: admission.passing().map(|peer| (peer.clone(), now.uptime)).collect(),
+            admission,
             members: BTreeMap::new(),
             dropped: BTreeMap::new(),
             contacts: listed,
@@ -163,11 +172,12 @@ impl Membership {
 
         let (joined, linked) = (known.is_none(), known.is_some_and(|member| member.linked));
         let member = Member { ad, linked, signed, heard: now.uptime };
-        if self.contacts.add(member.contact()) {
+        if self.contacts.add(member.contact(), member.ad.has_hint(PASSING)) {
             self.actions.push(Action::SaveContacts);
         }
         self.members.insert(peer.clone(), member);
         if joined {
+            self.absent.remove(&peer);
             self.actions.push(Action::Joined(peer.clone()));
         }
         Ok(Heard { peer, joined, fresh: true })
@@ -209,6 +219,13 @@ impl Membership {
         true
     }
 
+    /// Probes a member now, rather than in its turn.
+    pub fn probe(&mut self, peer: &PeerId, now: Now, rng: &mut impl Rng) {
+        if self.members.contains_key(peer) {
+            self.probes.start(peer, now.uptime, rng, &mut self.actions);
+        }
+    }
+
     /// Notes who answered at a seed, which then needs no dialling while that peer is in reach.
     pub fn handle_found(&mut self, contact: &Contact, peer: &PeerId) {
         self.contacts.found(contact, peer);
@@ -224,16 +241,17 @@ impl Membership {
         gone.extend(self.members().filter(|member| now.uptime - member.heard >= MEMBER_TTL).map(|it| it.id().clone()));
         for peer in gone {
             self.probes.settle(&peer);
-            if self.members.remove(&peer).is_some() {
+            if let Some(member) = self.members.remove(&peer) {
+                self.absent.extend(member.ad.has_hint(PASSING).then(|| (peer.clone(), now.uptime)));
                 self.dropped.insert(peer.clone(), now.wall);
                 self.actions.push(Action::Left(peer));
             }
         }
-        self.dropped.retain(|_, dropped| now.wall < *dropped + 2 * DRIFT);
 
         if now.uptime - self.refreshed >= REFRESH_PERIOD {
             self.refreshed = now.uptime;
             self.actions.push(Action::Refresh);
+            self.forget_the_long_gone(now);
         }
         let in_reach = |peer: &PeerId| *peer == self.me || self.members.get(peer).is_some_and(|member| member.linked);
         let alone = self.linked().next().is_none();
@@ -292,5 +310,13 @@ impl Membership {
         let listed: BTreeSet<_> = digest.split(|&byte| byte == b'\n').collect();
         let ads = self.members().map(|member| (member.id(), &member.signed)).chain([(&self.me, own)]);
         ads.filter(|(peer, _)| !listed.contains(peer.as_str().as_bytes())).map(|(_, ad)| ad.clone()).collect()
+    }
+
+    fn forget_the_long_gone(&mut self, now: Now) {
+        self.dropped.retain(|_, dropped| now.wall < *dropped + 2 * DRIFT);
+        for (peer, _) in self.absent.extract_if(.., |_, left| now.uptime - *left >= ABSENCE) {
+            self.admission.forget_if_passing(&peer, &mut self.actions);
+            self.contacts.forget_if_passing(&peer);
+        }
     }
 }

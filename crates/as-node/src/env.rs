@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 
 /// Everything that a node takes from the world. Its timers are tokio's, which a simulation pauses.
 pub struct Env {
-    /// The wall clock.
+    /// The clocks.
     pub clock: Arc<dyn Clock>,
     /// The source of every random choice and id.
     pub rng: StdRng,
@@ -26,10 +26,13 @@ impl Default for Env {
     }
 }
 
-/// A wall clock.
+/// A machine's clocks.
 pub trait Clock: Send + Sync + 'static {
-    /// Milliseconds since the Unix epoch.
+    /// Milliseconds since the Unix epoch. It may be stepped.
     fn now(&self) -> Millis;
+
+    /// Milliseconds since any fixed moment. It is never stepped, and runs while the machine sleeps.
+    fn steady(&self) -> Millis;
 }
 
 /// The operating system's clock.
@@ -39,5 +42,21 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn now(&self) -> Millis {
         SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis)
+    }
+
+    /// `Instant` stands still in sleep on Unix.
+    #[cfg(unix)]
+    fn steady(&self) -> Millis {
+        #[cfg(target_os = "linux")]
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+        #[cfg(not(target_os = "linux"))]
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        time.tv_sec * 1000 + time.tv_nsec / 1_000_000
+    }
+
+    #[cfg(not(unix))]
+    fn steady(&self) -> Millis {
+        static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
+        millis(START.elapsed())
     }
 }

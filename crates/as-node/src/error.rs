@@ -34,6 +34,9 @@ pub enum Error {
     /// The store failed.
     #[error(transparent)]
     Store(#[from] as_store::Error),
+    /// The node has stopped, because a member found another process running as the same peer.
+    #[error("{}", Refusal::Duplicate)]
+    Duplicate,
     /// The node has stopped, or has left the group.
     #[error("the peer has stopped, or has left the group")]
     Stopped,

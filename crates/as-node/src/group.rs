@@ -1,17 +1,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use as_gossip::{Stage, Trail, Wants};
+use as_gossip::Trail;
 use as_membership::{Contact, Founding, Invitation, InviteError, Ticket};
 use as_store::Batch;
 use as_wire::ad::{Endpoint, PeerAd};
 use as_wire::message::Message;
-use as_wire::{Bytes, GroupId, PeerId, millis};
+use as_wire::{Bytes, GroupId, Millis, PeerId, millis};
 
 use crate::driver::{Command, GroupCommand, Mailbox};
 use crate::protocol::inbox;
 use crate::saved::Seat;
-use crate::{Error, Local, Protocol, Receipt, Rumors};
+use crate::{Departure, Error, Local, Protocol, Receipt, Rumors};
 
 /// How many listening members a ticket names, so that it works while its maker is down.
 const TICKET_CONTACTS: usize = 3;
@@ -25,6 +25,7 @@ struct Shared {
     founding: Founding,
     ticket: Option<Ticket>,
     had_contacts: bool,
+    plain: bool,
     advertised: Arc<[Endpoint]>,
     local: Arc<Local>,
     mailbox: Mailbox,
@@ -41,12 +42,20 @@ pub struct MemberStatus {
     pub attested: bool,
     /// It has missed a probe.
     pub suspect: bool,
+    /// How far its machine's clock is ahead of the time kept here; zero if by no more than noise.
+    pub skew: Millis,
 }
 
 impl Group {
-    pub(crate) fn new(seat: &Seat, local: Arc<Local>, mailbox: Mailbox, advertised: Arc<[Endpoint]>) -> Self {
+    pub(crate) fn new(
+        seat: &Seat,
+        local: Arc<Local>,
+        mailbox: Mailbox,
+        advertised: Arc<[Endpoint]>,
+        plain: bool,
+    ) -> Self {
         let (founding, ticket, had_contacts) = (seat.founding.clone(), seat.ticket.clone(), !seat.contacts.is_empty());
-        Self(Arc::new(Shared { id: founding.id(), founding, ticket, had_contacts, advertised, local, mailbox }))
+        Self(Arc::new(Shared { id: founding.id(), founding, ticket, had_contacts, plain, advertised, local, mailbox }))
     }
 
     /// The group's id.
@@ -67,6 +76,11 @@ impl Group {
     /// The addresses that this peer advertises.
     pub fn endpoints(&self) -> &[Endpoint] {
         &self.0.advertised
+    }
+
+    /// Whether this peer speaks wire 3 alone.
+    pub fn is_plain(&self) -> bool {
+        self.0.plain
     }
 
     /// Whether this peer started out knowing of other members, or of a seed.
@@ -124,12 +138,17 @@ impl Group {
 
     /// Spreads items on a stream, together and in order. All of them must fit in one frame.
     pub fn publish(&self, stream: &str, items: Vec<Bytes>) {
-        self.tell(GroupCommand::Publish { stream: stream.into(), items, tracking: None });
+        self.publish_tracked(stream, items, None, None);
     }
 
-    /// Publishes, and has the stream's protocol sent an [`Event::Report`](crate::Event::Report) for each want.
-    pub fn publish_tracked(&self, stream: &str, items: Vec<Bytes>, wants: Wants, token: u64) {
-        self.tell(GroupCommand::Publish { stream: stream.into(), items, tracking: Some((wants, token)) });
+    /// Publishes. With a `token`, the stream's protocol is later sent an [`Event::Stored`](crate::Event::Stored).
+    pub fn publish_tracked(&self, stream: &str, items: Vec<Bytes>, token: Option<u64>, departure: Option<Departure>) {
+        self.tell(GroupCommand::Publish {
+            stream: stream.into(),
+            items,
+            token,
+            escort: departure.map(Departure::escort),
+        });
     }
 
     /// Passes on those of a delivery's items that the protocol has checked and found new.
@@ -140,27 +159,19 @@ impl Group {
         }
     }
 
-    /// Tells the publisher, if it asked, that a delivery is applied. Publish any answer to it first.
-    pub fn confirm_seen(&self, receipt: &Receipt) {
-        if receipt.wants.seen {
-            self.confirm(receipt, if receipt.reached_all { Stage::Seen } else { Stage::SeenByPart });
-        }
+    /// Tells the publisher whether the whole of a delivery is flushed here.
+    pub fn confirm_stored(&self, receipt: &Receipt, stored: bool) {
+        self.send(receipt.publisher.clone(), receipt.message(stored));
     }
 
-    /// Tells the publisher, if it asked, whether the whole of a delivery is flushed here.
-    pub fn confirm_stored(&self, receipt: &Receipt, stored: bool) {
-        if receipt.wants.stored {
-            self.confirm(receipt, if stored { Stage::Stored } else { Stage::NotStored });
-        }
+    /// Finds out now, rather than in its turn, whether a member that has gone quiet is still there.
+    pub fn probe(&self, member: PeerId) {
+        self.tell(GroupCommand::Probe(member));
     }
 
     /// Sends one message to a member. It may be lost, like a datagram.
     pub fn send(&self, to: PeerId, message: Message) {
         self.tell(GroupCommand::Send(to, message));
-    }
-
-    fn confirm(&self, receipt: &Receipt, stage: Stage) {
-        self.send(receipt.publisher.clone(), receipt.message(stage));
     }
 
     fn tell(&self, command: GroupCommand) {

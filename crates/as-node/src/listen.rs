@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use as_store::{Batch, Store};
+use as_store::{Batch, Store, VITAL};
 use as_transport::{Listener, Transport};
 use as_wire::ad::Endpoint;
 
@@ -34,7 +34,7 @@ pub(crate) async fn bind(config: &Config, transports: &Transports, store: &dyn S
     for (position, endpoint) in config.listen.iter().enumerate() {
         let transport = transports.find(endpoint)?;
         let failed = |cause: std::io::Error| Error::Listen { endpoint: endpoint.clone(), cause: cause.to_string() };
-        let key = format!("node/port/{position}/{endpoint}");
+        let key = format!("{VITAL}port/{position}/{endpoint}");
         let mut listener = None;
         if let Some(last) = store.get(key.as_bytes())? {
             listener = transport.listen(&String::from_utf8_lossy(&last)).await.ok();
@@ -51,7 +51,7 @@ pub(crate) async fn bind(config: &Config, transports: &Transports, store: &dyn S
         listening.advertised.extend(listener.reachable_at().map_err(failed)?.into_iter().map(at));
         listening.listeners.push(listener);
     }
-    store.commit(ports).await?;
+    drop(store.commit(ports));
 
     if !config.advertise.is_empty() {
         listening.advertised = config.advertise.iter().map(|it| with_real_port(it, &listening.bound)).collect();

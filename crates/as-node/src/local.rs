@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use as_identity::Identity;
@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use crate::error::damaged;
 use crate::tally::Tally;
+use crate::timekeeper::{Timekeeper, describe};
 use crate::{Clock, Dropped, Env, Error};
 
 /// It is rewritten every second, and sorts after the spaces' keys so that a store's newest files overlap few others.
@@ -27,6 +28,7 @@ pub struct Local {
     identity: Identity,
     clock: Arc<dyn Clock>,
     started: Instant,
+    time: Mutex<Timekeeper>,
     hybrid: Mutex<HybridClock>,
     /// Stamps before this time are known, on disk, to have been used.
     reserved: AtomicI64,
@@ -37,6 +39,7 @@ pub struct Local {
     /// Weak, so that a forgotten handle does not keep a stopped node's store locked.
     store: Weak<dyn Store>,
     tally: Tally,
+    pub(crate) halted: OnceLock<Error>,
 }
 
 impl Local {
@@ -51,6 +54,7 @@ impl Local {
             identity,
             clock: env.clock.clone(),
             started: Instant::now(),
+            time: Mutex::new(Timekeeper::new(env.clock.now(), env.clock.steady())),
             hybrid: Mutex::new(hybrid),
             reserved: AtomicI64::new(0),
             reserving: Mutex::new(0),
@@ -58,6 +62,7 @@ impl Local {
             rng: Mutex::new(StdRng::from_rng(&mut env.rng)),
             store: Arc::downgrade(&env.store),
             tally: Tally::new(),
+            halted: OnceLock::new(),
         })
     }
 
@@ -71,9 +76,25 @@ impl Local {
         self.identity.id()
     }
 
-    /// The wall clock.
+    /// The time, in milliseconds since the Unix epoch. It does not follow a step of the system's clock, and agrees
+    /// with the members' to about a second.
     pub fn wall(&self) -> Millis {
-        self.clock.now()
+        self.time(|time, now| time.wall(now))
+    }
+
+    /// How far this machine's clock is ahead of [`wall`](Self::wall); zero if by no more than noise.
+    pub fn skew(&self) -> Millis {
+        self.time(|time, _| time.skew(None))
+    }
+
+    /// Rises whenever the process has been stopped or asleep, after which all that it knew may be stale.
+    pub fn wakes(&self) -> u64 {
+        self.time(Timekeeper::wakes)
+    }
+
+    /// The error for an operation that finds the node stopped.
+    pub fn why_stopped(&self) -> Error {
+        self.halted.get().cloned().unwrap_or(Error::Stopped)
     }
 
     /// How long until the wall clock reads `wall`; zero if it has passed.
@@ -108,7 +129,10 @@ impl Local {
                 }
                 (*until, self.store()?.commit(batch))
             };
-            flushed.await?;
+            // Running work must still be able to end, and only a clock set back could bring these stamps again.
+            flushed
+                .await
+                .or_else(|error| if let as_store::Error::Unwritable(_) = error { Ok(()) } else { Err(error) })?;
             self.reserved.fetch_max(until, Ordering::Release);
         }
         Ok(stamps)
@@ -151,12 +175,23 @@ impl Local {
         self.tally.notices.subscribe()
     }
 
+    /// Uses the timekeeper, with the steady clock's time.
+    pub(crate) fn time<T>(&self, with: impl FnOnce(&mut Timekeeper, Millis) -> T) -> T {
+        with(&mut self.time.lock(), self.clock.steady())
+    }
+
+    pub(crate) fn tick(&self) {
+        if let Some(step) = self.time(|time, now| time.tick(self.clock.now(), now)) {
+            self.notice(format!("this machine's clock has jumped {}; leases keep to steady time", describe(step)));
+        }
+    }
+
     pub(crate) fn now(&self) -> Now {
         Now { wall: self.wall(), uptime: millis(self.started.elapsed()) }
     }
 
-    /// A stamp for an envelope, which nobody keeps.
-    pub(crate) fn passing_stamp(&self) -> Stamp {
+    /// A stamp for what nobody keeps, such as an envelope.
+    pub fn passing_stamp(&self) -> Stamp {
         self.hybrid.lock().issue(self.wall())
     }
 }

@@ -32,6 +32,7 @@ pub struct Node {
     transports: Transports,
     bound: Vec<Endpoint>,
     advertised: Arc<[Endpoint]>,
+    plain: bool,
     driver: AbortHandle,
 }
 
@@ -45,7 +46,7 @@ impl Node {
         let (commands, inbox) = mpsc::unbounded_channel();
         let driver =
             Driver::spawn(local.clone(), env.store, env.rng, transports.clone(), listening, config.plain, inbox);
-        Ok(Self { local, mailbox: Mailbox(commands), transports, bound, advertised, driver })
+        Ok(Self { local, mailbox: Mailbox(commands), transports, bound, advertised, plain: config.plain, driver })
     }
 
     /// The node's identity, clocks and counters.
@@ -96,7 +97,7 @@ impl Node {
 
         let id: GroupId = seat.founding.id();
         let remembered = stored.is_some() || seat.contacts.is_empty();
-        let group = Group::new(&seat, self.local.clone(), self.mailbox.clone(), self.advertised.clone());
+        let group = Group::new(&seat, self.local.clone(), self.mailbox.clone(), self.advertised.clone(), self.plain);
         let admitted = load_admitted(&*store, &id)?;
         self.mailbox.ask(|reply| Command::Join { seat: Box::new(seat), admitted, remembered, reply }).await??;
         store.commit(Batch::default()).await?;

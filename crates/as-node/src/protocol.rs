@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use as_gossip::{RECEIPT_PIPE, Report, Stage, Trail, Wants};
+use as_gossip::{RECEIPT_PIPE, Trail};
 use as_wire::message::{Kind, Message};
 use as_wire::{Bytes, PeerId, TextMap};
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::Group;
 
@@ -85,11 +86,11 @@ pub enum Event {
         message: Box<Message>,
     },
     /// How a [tracked](Group::publish_tracked) publication fared.
-    Report {
+    Stored {
         /// The publication's token.
         token: u64,
-        /// What happened.
-        report: Report,
+        /// Whether another durable member has flushed it.
+        stored: bool,
     },
     /// A member is out of reach.
     Lost(PeerId),
@@ -107,14 +108,20 @@ pub struct Rumors {
     pub(crate) trail: Trail,
 }
 
-/// What is owed to a publisher; see [`Group::confirm_seen`] and [`Group::confirm_stored`].
+/// What is owed to a publisher; see [`Group::confirm_stored`].
 #[derive(Debug, Clone)]
 pub struct Receipt {
     pub(crate) publisher: PeerId,
     pub(crate) serial: i64,
-    pub(crate) wants: Wants,
-    pub(crate) reached_all: bool,
 }
+
+/// Tells when a publication has left this process, so that a crash can no longer take it back.
+#[derive(Debug, Clone, Default)]
+pub struct Departure(CancellationToken);
+
+/// Travels with each copy of a publication. The first to be written, or the last to be dropped, ends the wait.
+#[derive(Clone)]
+pub(crate) struct Escort(Arc<DropGuard>);
 
 /// A protocol's events.
 pub struct Inbox {
@@ -135,13 +142,25 @@ pub(crate) fn inbox(routes: Vec<Route>) -> (Outlet, Inbox) {
 }
 
 impl Receipt {
-    /// What the publisher waits to hear.
-    pub fn wants(&self) -> Wants {
-        self.wants
+    pub(crate) fn message(&self, stored: bool) -> Message {
+        Message::pipe(RECEIPT_PIPE, &as_gossip::Receipt { serial: self.serial, stored })
+    }
+}
+
+impl Departure {
+    /// Waits until the publication is written to some link, or will be to none.
+    pub async fn wait(&self) {
+        self.0.cancelled().await;
     }
 
-    pub(crate) fn message(&self, stage: Stage) -> Message {
-        Message::pipe(RECEIPT_PIPE, &as_gossip::Receipt { serial: self.serial, stage })
+    pub(crate) fn escort(self) -> Escort {
+        Escort(Arc::new(self.0.drop_guard()))
+    }
+}
+
+impl Escort {
+    pub(crate) fn arrive(&self) {
+        self.0.token().cancel();
     }
 }
 

@@ -1,15 +1,15 @@
 //! What a node stores about each group, so that it resumes after a restart.
 
+use std::fmt::Display;
+
 use as_identity::verify_founding;
 use as_membership::{Admitted, Contact, Credential, Founding, Ticket};
-use as_store::{Batch, Store};
+use as_store::{Batch, Store, VITAL};
 use as_wire::ad::SignedGroupAd;
 use as_wire::{Bytes, GroupId, PeerId, Wire, record};
 
 use crate::Error;
 use crate::error::damaged;
-
-const GROUPS: &str = "node/group/";
 
 /// This peer's place in one group.
 #[derive(Debug, Clone)]
@@ -38,7 +38,7 @@ impl Seat {
     /// Every stored seat, oldest first.
     pub(crate) fn load_all(store: &dyn Store) -> Result<Vec<Self>, Error> {
         let mut seats =
-            store.scan(GROUPS.as_bytes()).map(|pair| Self::decode(&pair?.1)).collect::<Result<Vec<_>, _>>()?;
+            store.scan(seat_key("").as_bytes()).map(|pair| Self::decode(&pair?.1)).collect::<Result<Vec<_>, _>>()?;
         seats.sort_by_key(|seat| seat.order);
         Ok(seats)
     }
@@ -56,7 +56,7 @@ impl Seat {
             contacts: self.contacts.clone(),
             order: self.order,
         };
-        batch.put(seat_key(&self.founding.id()), stored.to_bytes());
+        batch.put(seat_key(self.founding.id()), stored.to_bytes());
     }
 
     fn decode(bytes: &Bytes) -> Result<Self, Error> {
@@ -74,8 +74,8 @@ impl Seat {
     }
 }
 
-pub(crate) fn seat_key(group: &GroupId) -> String {
-    format!("{GROUPS}{group}")
+pub(crate) fn seat_key(group: impl Display) -> String {
+    format!("{VITAL}group/{group}")
 }
 
 pub(crate) fn admitted_key(group: &GroupId, peer: &PeerId) -> String {

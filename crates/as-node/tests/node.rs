@@ -157,6 +157,7 @@ fn a_signed_group_is_joined_by_id_with_the_founders_credential_where_it_needs_on
 #[test]
 fn a_refused_peer_is_told_why_and_sent_nothing_else() {
     Sim::run(6, async |sim| {
+        sim.record();
         let (a, b, stranger) = (sim.node("a").await, sim.node("b").await, sim.node("stranger").await);
         let (group, mut notices) = (a.join(Join::found("g")).await.unwrap(), a.local().notices());
         let ticket = group.invite(Invitation::default()).await.unwrap();
@@ -222,6 +223,7 @@ fn members_outlast_their_tickets_and_a_delegate_can_invite() {
 #[test]
 fn endpoints_are_tried_by_priority_and_need_not_be_the_bound_ones() {
     Sim::run(9, async |sim| {
+        sim.record();
         let at = |host, priority| Endpoint { priority, ..sim.endpoint(host) };
         let listen = vec![at("a", 0), at("a-slow", 0), at("a-private", 0)];
         let a = sim
@@ -240,6 +242,7 @@ fn endpoints_are_tried_by_priority_and_need_not_be_the_bound_ones() {
 #[test]
 fn bad_frames_are_dropped_and_counted_and_the_peer_carries_on() {
     Sim::run(10, async |sim| {
+        sim.record();
         let fleet = fleet(sim, &["a", "b"]).await;
         let ((a, group), (b, from_b), stranger) = (&fleet[0], &fleet[1], Identity::from_seed(&[9; 32]));
         let heard = board(group);
@@ -274,6 +277,7 @@ fn bad_frames_are_dropped_and_counted_and_the_peer_carries_on() {
 #[test]
 fn a_replay_is_refused_after_any_number_of_frames() {
     Sim::run(11, async |sim| {
+        sim.record();
         let fleet = fleet(sim, &["a", "b"]).await;
         let early = sim.trace().into_iter().rfind(|sent| sent.from == "b").unwrap().frame;
         (0..1500).for_each(|nonce| fleet[1].1.send(fleet[0].0.local().id().clone(), Message::Ping(Ping::new(nonce))));
@@ -303,6 +307,7 @@ fn stamps_and_counters_are_never_reused_after_a_crash_with_the_clock_set_back() 
 #[test]
 fn whoever_takes_over_a_members_address_is_sent_no_items() {
     Sim::run(13, async |sim| {
+        sim.record();
         let mut fleet = fleet(sim, &["a", "b"]).await;
         fleet.pop();
         sleep(Duration::from_millis(1)).await;

@@ -6,65 +6,99 @@ use std::time::Duration;
 
 use as_store::{Batch, Error, Flush, MemoryStore, Scan, Store};
 use as_wire::Bytes;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep_until};
 
 const FLUSH_TIME: Duration = Duration::from_millis(2);
 
+/// What a disk had flushed at one moment.
+#[derive(Debug, Clone, Default)]
+pub struct Image(Vec<(Bytes, Option<Bytes>)>);
+
 #[derive(Default)]
-pub(crate) struct Disk(MemoryStore);
+pub(crate) struct Disk {
+    flushed: MemoryStore,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each with when its flush ends.
+    unflushed: VecDeque<(Instant, Batch)>,
+    full: bool,
+}
 
 impl Disk {
+    pub(crate) fn from_image(image: &Image) -> Self {
+        let disk = Self::default();
+        drop(disk.flushed.commit(Batch { changes: image.0.clone() }));
+        disk
+    }
+
+    pub(crate) fn image(&self) -> Image {
+        let _state = self.state();
+        Image(self.flushed.scan(b"").flatten().map(|(key, value)| (key, Some(value))).collect())
+    }
+
+    pub(crate) fn fill(&self, full: bool) {
+        self.state().full = full;
+    }
+
     pub(crate) fn mount(self: Arc<Self>) -> Arc<dyn Store> {
-        Arc::new(Mount { disk: self, unflushed: Mutex::default() })
+        Arc::new(Mount(self))
+    }
+
+    /// The state, after the flushes that have ended by now.
+    fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        while !state.full
+            && let Some((_, batch)) = state.unflushed.pop_front_if(|(ends, _)| *ends <= Instant::now())
+        {
+            drop(self.flushed.commit(batch));
+        }
+        state
+    }
+
+    fn fault(&self) -> Option<Error> {
+        self.state().full.then(|| Error::Unwritable("no space left on device".into()))
     }
 }
 
 /// One run's use of a disk. What is unflushed when it is dropped is lost.
-struct Mount {
-    disk: Arc<Disk>,
-    unflushed: Mutex<VecDeque<(Instant, Batch)>>,
-}
-
-impl Mount {
-    fn catch_up(&self) {
-        let mut unflushed = self.unflushed.lock();
-        while let Some((_, batch)) = unflushed.pop_front_if(|(flushed, _)| *flushed <= Instant::now()) {
-            drop(self.disk.0.commit(batch));
-        }
-    }
-}
+struct Mount(Arc<Disk>);
 
 impl Store for Mount {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, Error> {
-        self.catch_up();
-        let unflushed = self.unflushed.lock();
-        let latest = unflushed.iter().flat_map(|(_, batch)| &batch.changes).rfind(|(changed, _)| changed == key);
-        latest.map_or_else(|| self.disk.0.get(key), |(_, value)| Ok(value.clone()))
+        let state = self.0.state();
+        let latest = state.unflushed.iter().flat_map(|(_, batch)| &batch.changes).rfind(|(changed, _)| changed == key);
+        latest.map_or_else(|| self.0.flushed.get(key), |(_, value)| Ok(value.clone()))
     }
 
     fn scan(&self, prefix: &[u8]) -> Scan<'_> {
-        self.catch_up();
-        self.disk.0.scan(prefix)
+        let _state = self.0.state();
+        self.0.flushed.scan(prefix)
     }
 
     fn commit(&self, batch: Batch) -> Flush {
-        self.catch_up();
-        let flushed = Instant::now() + FLUSH_TIME;
-        self.unflushed.lock().push_back((flushed, batch));
+        let (disk, ends) = (self.0.clone(), Instant::now() + FLUSH_TIME);
+        disk.state().unflushed.push_back((ends, batch));
         Box::pin(async move {
-            sleep_until(flushed).await;
-            Ok(())
+            sleep_until(ends).await;
+            disk.fault().map_or(Ok(()), Err)
         })
     }
 
     fn is_durable(&self) -> bool {
         true
     }
+
+    fn fault(&self) -> Option<Error> {
+        self.0.fault()
+    }
 }
 
 impl Drop for Mount {
     fn drop(&mut self) {
-        self.catch_up();
+        self.0.state().unflushed.clear();
     }
 }

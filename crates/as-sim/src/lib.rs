@@ -19,6 +19,7 @@ mod disk;
 mod network;
 
 use std::collections::BTreeMap;
+use std::hash::Hasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -32,8 +33,9 @@ use rand::rngs::StdRng;
 use tokio::time::Instant;
 
 use crate::disk::Disk;
+pub use crate::disk::Image;
 use crate::network::Network;
-pub use crate::network::Sent;
+pub use crate::network::{Sent, Weather};
 
 /// Every simulation starts at 2027-01-01T00:00:00Z.
 const EPOCH: Millis = 1_798_761_600_000;
@@ -56,11 +58,16 @@ struct Host {
 struct HostClock {
     started: Instant,
     offset: AtomicI64,
+    slept: AtomicI64,
 }
 
 impl Clock for HostClock {
     fn now(&self) -> Millis {
-        EPOCH + millis(self.started.elapsed()) + self.offset.load(Ordering::Relaxed)
+        EPOCH + self.steady() + self.offset.load(Ordering::Relaxed)
+    }
+
+    fn steady(&self) -> Millis {
+        millis(self.started.elapsed()) + self.slept.load(Ordering::Relaxed)
     }
 }
 
@@ -112,22 +119,88 @@ impl Sim {
         self.host(host).clock.offset.fetch_add(by, Ordering::Relaxed);
     }
 
-    /// Cuts these hosts off from all others: frames across the cut vanish, and dials hang. `&[]` heals.
-    pub fn partition(&self, side: &[&str]) {
-        self.network.partition(side);
+    /// Moves both of a host's clocks on, as waking from sleep does.
+    pub fn oversleep(&self, host: &str, by: Millis) {
+        self.host(host).clock.slept.fetch_add(by, Ordering::Relaxed);
     }
 
-    /// Every frame sent so far, in order.
+    /// Fills a host's disk, or frees it again.
+    pub fn fill_disk(&self, host: &str, full: bool) {
+        self.host(host).disk.fill(full);
+    }
+
+    /// A copy of what a host has flushed.
+    pub fn image(&self, host: &str) -> Image {
+        self.host(host).disk.image()
+    }
+
+    /// Replaces a stopped host's disk. `Image::default()` is an empty one.
+    pub fn restore(&self, host: &str, image: &Image) {
+        let restored = Host { disk: Arc::new(Disk::from_image(image)), ..self.host(host) };
+        self.hosts.lock().insert(host.into(), restored);
+    }
+
+    /// Destroys a stopped host. If its name is used again, that is a new machine with a new identity.
+    pub fn scrap(&self, host: &str) {
+        self.hosts.lock().remove(host);
+        let state = &mut *self.network.state.lock();
+        (_, _) = (state.peers.remove(host), state.callers.remove(host));
+    }
+
+    /// Has links that open from now on prove who is at each end, as TLS does, which saves signing every frame.
+    pub fn attest_links(&self) {
+        self.network.state.lock().attests = true;
+    }
+
+    /// Sets how the network treats each write from now on.
+    pub fn weather(&self, weather: Weather) {
+        self.network.state.lock().weather = weather;
+    }
+
+    /// Cuts these hosts off from all others: frames across the cut vanish, and dials hang. `&[]` heals every cut.
+    pub fn partition(&self, side: &[&str]) {
+        let state = &mut *self.network.state.lock();
+        state.cut_off = side.iter().map(|&host| host.into()).collect();
+        state.blocked.retain(|_| !side.is_empty());
+    }
+
+    /// Cuts the way from one host to another, and leaves the way back.
+    pub fn block(&self, from: &str, to: &str) {
+        self.network.state.lock().blocked.insert((from.into(), to.into()));
+    }
+
+    /// Has a host stop reading and writing, or go on. Its links stay open, and writers to it wait.
+    pub fn stall(&self, host: &str, stalled: bool) {
+        let hosts = &mut self.network.state.lock().stalled;
+        _ = if stalled { hosts.insert(host.into()) } else { hosts.remove(host) };
+    }
+
+    /// Keeps every frame sent from now on, for [`trace`](Self::trace).
+    pub fn record(&self) {
+        self.network.state.lock().trace.get_or_insert_default();
+    }
+
+    /// The frames sent since [`record`](Self::record), in order.
+    ///
+    /// # Panics
+    /// If nothing is being recorded.
     pub fn trace(&self) -> Vec<Sent> {
-        self.network.trace()
+        self.network.state.lock().trace.clone().expect("`record` was called")
+    }
+
+    /// A hash of every frame sent so far, and when. Equal seeds give equal fingerprints.
+    pub fn fingerprint(&self) -> u64 {
+        self.network.state.lock().fingerprint.finish()
     }
 
     fn host(&self, name: &str) -> Host {
         let new = || Host {
             identity: Identity::generate(&mut *self.rng.lock()),
-            clock: Arc::new(HostClock { started: self.started, offset: AtomicI64::new(0) }),
+            clock: Arc::new(HostClock { started: self.started, offset: 0.into(), slept: 0.into() }),
             disk: Arc::default(),
         };
-        self.hosts.lock().entry(name.into()).or_insert_with(new).clone()
+        let host = self.hosts.lock().entry(name.into()).or_insert_with(new).clone();
+        self.network.state.lock().peers.insert(name.into(), host.identity.id().clone());
+        host
     }
 }

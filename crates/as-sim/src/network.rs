@@ -1,6 +1,7 @@
-//! The in-memory transport, with seeded delays, partitions and a trace.
+//! The in-memory transport, with seeded delays, loss, reordering and partitions.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::{DefaultHasher, Hash};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,15 +10,34 @@ use std::time::Duration;
 use as_transport::{
     Bytes, Capabilities, FrameWriter, Handshake, Link, Listener, MemoryNetwork, Transport, async_trait,
 };
+use as_wire::PeerId;
 use parking_lot::Mutex;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use tokio::time::{Instant, sleep};
 
-const DELAY_MILLIS: Range<u64> = 1..10;
+/// How often a write to a stalled host looks again.
+const STALL_CHECK: Duration = Duration::from_millis(100);
+
+/// How the network treats each write. By default it only delays.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Weather {
+    /// The delay, in milliseconds.
+    pub delay: Range<u64>,
+    /// The chance that it is lost.
+    pub loss: f64,
+    /// The chance that it arrives after the next one on its link.
+    pub reordering: f64,
+}
+
+impl Default for Weather {
+    fn default() -> Self {
+        Self { delay: 1..10, loss: 0.0, reordering: 0.0 }
+    }
+}
 
 /// One frame that a host sent.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Sent {
     /// When, since the simulation began.
     pub at: Duration,
@@ -32,41 +52,45 @@ pub struct Sent {
 pub(crate) struct Network {
     links: MemoryNetwork,
     started: Instant,
-    state: Mutex<State>,
+    rng: Mutex<StdRng>,
+    pub(crate) state: Mutex<State>,
 }
 
-struct State {
-    rng: StdRng,
-    cut_off: BTreeSet<String>,
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) weather: Weather,
+    pub(crate) cut_off: BTreeSet<String>,
+    /// Each from one host to another.
+    pub(crate) blocked: BTreeSet<(String, String)>,
+    pub(crate) stalled: BTreeSet<String>,
+    pub(crate) attests: bool,
+    pub(crate) peers: BTreeMap<String, PeerId>,
     /// For each listener, the hosts whose calls it has yet to accept.
-    callers: BTreeMap<String, VecDeque<String>>,
-    trace: Vec<Sent>,
+    pub(crate) callers: BTreeMap<String, VecDeque<String>>,
+    pub(crate) trace: Option<Vec<Sent>>,
+    pub(crate) fingerprint: DefaultHasher,
 }
 
 impl Network {
     pub(crate) fn new(rng: StdRng) -> Self {
-        let state = State { rng, cut_off: BTreeSet::new(), callers: BTreeMap::new(), trace: Vec::new() };
-        Self { links: MemoryNetwork::default(), started: Instant::now(), state: Mutex::new(state) }
+        Self { links: MemoryNetwork::default(), started: Instant::now(), rng: Mutex::new(rng), state: Mutex::default() }
     }
 
     pub(crate) fn interface(self: &Arc<Self>, host: &str) -> Arc<dyn Transport> {
         Arc::new(Interface { network: self.clone(), host: host.into() })
     }
 
-    pub(crate) fn partition(&self, side: &[&str]) {
-        self.state.lock().cut_off = side.iter().map(|&host| host.into()).collect();
-    }
-
-    pub(crate) fn trace(&self) -> Vec<Sent> {
-        self.state.lock().trace.clone()
-    }
-
     /// Waits out one trip, and says whether it arrives.
     async fn travel(&self, from: &str, to: &str) -> bool {
-        let delay = self.state.lock().rng.random_range(DELAY_MILLIS);
+        let Weather { delay, loss, .. } = self.state.lock().weather.clone();
+        let delay = self.rng.lock().random_range(delay);
         sleep(Duration::from_millis(delay)).await;
-        let cut_off = &self.state.lock().cut_off;
-        cut_off.contains(from) == cut_off.contains(to)
+        while [from, to].iter().any(|&host| self.state.lock().stalled.contains(host)) {
+            sleep(STALL_CHECK).await;
+        }
+        let State { cut_off, blocked, .. } = &*self.state.lock();
+        let open = cut_off.contains(from) == cut_off.contains(to) && !blocked.iter().any(|(a, b)| a == from && b == to);
+        open && !self.rng.lock().random_bool(loss)
     }
 }
 
@@ -78,7 +102,10 @@ struct Interface {
 
 impl Interface {
     fn wrap(&self, link: Link, to: String) -> Link {
-        Link { writer: Box::new(Writer { interface: self.clone(), to, inner: link.writer }), ..link }
+        let state = self.network.state.lock();
+        let attested = state.peers.get(&to).filter(|_| state.attests).cloned();
+        let writer = Writer { interface: self.clone(), to, overtaken: Vec::new(), inner: link.writer };
+        Link { writer: Box::new(writer), attested, ..link }
     }
 }
 
@@ -89,7 +116,7 @@ impl Transport for Interface {
     }
 
     fn capabilities(&self) -> Capabilities {
-        self.network.links.capabilities()
+        Capabilities { attests: self.network.state.lock().attests, encrypted: false }
     }
 
     async fn dial(&self, address: &str) -> io::Result<Link> {
@@ -130,6 +157,8 @@ impl Listener for Bound {
 struct Writer {
     interface: Interface,
     to: String,
+    /// Frames that are held back until after the next write.
+    overtaken: Vec<Bytes>,
     inner: Box<dyn FrameWriter>,
 }
 
@@ -137,10 +166,22 @@ struct Writer {
 impl FrameWriter for Writer {
     async fn write(&mut self, frames: &[Bytes]) -> io::Result<()> {
         let Interface { network, host } = &self.interface;
-        let at = network.started.elapsed();
-        let sent =
-            frames.iter().map(|frame| Sent { at, from: host.clone(), to: self.to.clone(), frame: frame.clone() });
-        network.state.lock().trace.extend(sent);
-        if network.travel(host, &self.to).await { self.inner.write(frames).await } else { Ok(()) }
+        let (at, reordering) = (network.started.elapsed(), network.state.lock().weather.reordering);
+        for frame in frames {
+            let (sent, state) = (
+                Sent { at, from: host.clone(), to: self.to.clone(), frame: frame.clone() },
+                &mut *network.state.lock(),
+            );
+            sent.hash(&mut state.fingerprint);
+            state.trace.iter_mut().for_each(|trace| trace.push(sent.clone()));
+        }
+        if !network.travel(host, &self.to).await {
+            return Ok(());
+        }
+        if network.rng.lock().random_bool(reordering) {
+            self.overtaken.extend_from_slice(frames);
+            return Ok(());
+        }
+        self.inner.write(&[frames, &std::mem::take(&mut self.overtaken)].concat()).await
     }
 }

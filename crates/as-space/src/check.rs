@@ -9,6 +9,7 @@ use as_wire::{AgentId, Bytes, DRIFT, EntryId, Kept, Millis, PublicKey, Signature
 
 use crate::replica::Row;
 use crate::sign::Own;
+use crate::tags::CAUSE_TAG;
 
 const MAX_DOTS: usize = 1024;
 const MAX_EPOCH_JUMP: i64 = 1 << 20;
@@ -53,6 +54,10 @@ impl Item {
         Delta::encode(self.state.as_deref(), self.claim.as_deref())
     }
 
+    pub(crate) fn is_result(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| state.record.tags.contains_key(CAUSE_TAG))
+    }
+
     pub(crate) fn completes(&self) -> bool {
         self.state.as_ref().is_some_and(|state| state.completed)
     }
@@ -90,7 +95,7 @@ impl Checks {
         }
         if let Some(state) = &item.state {
             check_shape(state, space, now)?;
-            if stored.state.is_none() {
+            if stored.state.is_none() || stored.is_outside() {
                 signed.push(check_record(state, now)?);
             }
             signed.push(check_transition(state, item.claim.as_deref(), now)?);

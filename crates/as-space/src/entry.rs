@@ -9,13 +9,13 @@ use serde::de::DeserializeOwned;
 
 use crate::Error;
 use crate::replica::Row;
+use crate::tags::{KEY_TAG, PRIORITY_TAG, RESERVED};
 
 /// The most bytes in an entry's encoded payload.
-pub const MAX_PAYLOAD_BYTES: usize = 65_536;
+pub const MAX_PAYLOAD_BYTES: usize = 512 << 20;
 const MAX_TAG_BYTES: usize = 8_192;
-const DEFAULT_LEASE: Duration = Duration::from_hours(7 * 24);
-/// Tags that start so are the fabric's own.
-pub(crate) const RESERVED: &str = "aspace:";
+const MAX_KEY_BYTES: usize = 1_024;
+pub(crate) const DEFAULT_LEASE: Duration = Duration::from_hours(7 * 24);
 
 /// A Rust type that can be an entry.
 pub trait Entry: Serialize + DeserializeOwned + Send + 'static {
@@ -42,6 +42,9 @@ pub struct Draft {
     pub(crate) payload: Bytes,
     pub(crate) tags: TextMap,
     pub(crate) lease: Duration,
+    pub(crate) delay: Duration,
+    /// The payload's content id, once it is stored as a block.
+    pub(crate) block: Option<String>,
 }
 
 impl Draft {
@@ -74,10 +77,45 @@ impl Draft {
         Self { lease, ..self }
     }
 
+    /// Has the entry taken, and read, before those of lower priority. The default is 0.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.tags.insert(PRIORITY_TAG.into(), priority.to_string());
+        self
+    }
+
+    /// Keeps the entry from reads and takes for this long, which must be less than its lease.
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { delay, ..self }
+    }
+
+    /// Sets an idempotency key. While the lease runs of an earlier entry of this type with the same key, finished or
+    /// not, writing this one gives that one's id and adds nothing.
+    pub fn key(mut self, key: &str) -> Result<Self, Error> {
+        self.tags.insert(KEY_TAG.into(), check_key("a key", key)?);
+        Ok(self)
+    }
+
+    /// Whether its settings fit together. Writing checks this too.
+    pub fn check(&self) -> Result<(), Error> {
+        let fits = self.delay.is_zero() || self.delay < self.lease;
+        fits.then_some(())
+            .ok_or_else(|| Error::Invalid("the entry would expire during its delay; give it a longer lease".into()))
+    }
+
     /// For the fabric's own entries, which may have to hold a whole user entry.
     pub(crate) fn unlimited(schema: &str, value: &Value) -> Result<Self, Error> {
-        Ok(Self { schema: schema.parse()?, payload: value.encode()?, tags: TextMap::new(), lease: DEFAULT_LEASE })
+        Self::encoded(schema, value.encode()?)
     }
+
+    pub(crate) fn encoded(schema: &str, payload: Bytes) -> Result<Self, Error> {
+        let (tags, delay, block) = Default::default();
+        Ok(Self { schema: schema.parse()?, payload, tags, lease: DEFAULT_LEASE, delay, block })
+    }
+}
+
+pub(crate) fn check_key(what: &str, key: &str) -> Result<String, Error> {
+    let valid = (1..=MAX_KEY_BYTES).contains(&key.len());
+    valid.then(|| key.into()).ok_or_else(|| Error::Invalid(format!("{what} is 1 to {MAX_KEY_BYTES} bytes")))
 }
 
 /// What a take can be completed with: nothing (`()`), an [`Entry`], a [`Draft`], or an `Option` or `Vec` of those.
@@ -148,13 +186,13 @@ pub struct Found<T> {
 }
 
 impl<T> Found<T> {
-    pub(crate) fn of(row: &Row, decode: fn(&Bytes) -> Result<T, as_wire::Error>) -> Result<Self, Error> {
+    pub(crate) fn of(row: &Row, entry: T) -> Result<Self, Error> {
         let state = row.state.as_deref().ok_or(as_wire::Error::Missing("state"))?;
         let record = &state.record;
         Ok(Self {
             id: record.id,
             schema: record.schema.clone(),
-            entry: decode(record.payload.as_ref().ok_or(as_wire::Error::Missing("payload"))?)?,
+            entry,
             tags: record.tags.clone(),
             issuer: record.issuer.clone(),
             issued: record.issued.clone(),

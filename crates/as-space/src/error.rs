@@ -16,14 +16,23 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
     /// The entry is completed, withdrawn, expired or unknown.
-    #[error("entry {0} is not live")]
+    #[error("entry {0} has already ended, or is unknown here")]
     NotLive(EntryId),
-    /// Only the peer that wrote an entry may renew or cancel it.
+    /// Only a task that is dead, cancelled or expired can be retried.
+    #[error("task {0} cannot be retried: {1}")]
+    NotFailed(EntryId, &'static str),
+    /// Only the peer that wrote an entry may renew it.
     #[error("entry {0} was written by another peer")]
     NotIssuer(EntryId),
     /// The take has lapsed, another has won the entry, or the entry was withdrawn.
     #[error("the take of {0} has lapsed or was lost")]
     TakeLost(EntryId),
+    /// The space's founder lease has lapsed, or it was marked read-only.
+    #[error("space {0:?} is read-only on this peer")]
+    ReadOnly(String),
+    /// An entry's payload is a block that no member in reach has.
+    #[error("the payload of entry {0} is on no member in reach")]
+    Missing(EntryId),
     /// A call's task has not given the result that was asked for.
     #[error("task {task} gave no result: {why}")]
     NoResult {
@@ -41,6 +50,13 @@ pub enum Error {
     /// The peer has stopped, or its store has failed.
     #[error(transparent)]
     Node(#[from] as_node::Error),
+}
+
+impl Error {
+    /// Whether this peer's disk is not taking writes. It recovers by itself once it does.
+    pub fn is_unwritable(&self) -> bool {
+        matches!(self, Self::Node(as_node::Error::Store(as_store::Error::Unwritable(_))))
+    }
 }
 
 impl From<as_store::Error> for Error {

@@ -8,13 +8,14 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::engine::deadline;
+use crate::engine::{Judge, deadline};
 use crate::replica::Row;
 use crate::template::Pattern;
-use crate::{Error, Found, Template};
+use crate::{Error, Found, Space, Template};
 
 /// How many events may wait for a subscriber.
 const BACKLOG: usize = 32_768;
+const BLOCK_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What happened to an entry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -46,7 +47,10 @@ pub struct Event<T> {
 
 /// Events that match a template, from the moment of subscribing until the lease ends.
 pub struct Subscription<T> {
+    space: Space,
     template: Template<T>,
+    /// An event whose payload is being fetched.
+    opening: Option<(EventKind, Row)>,
     events: mpsc::Receiver<Result<(EventKind, Row), Error>>,
     expires: Instant,
 }
@@ -58,23 +62,30 @@ pub(crate) struct Subscriber {
 }
 
 impl<T> Subscription<T> {
-    pub(crate) fn new(template: Template<T>, lease: Duration) -> (Self, Subscriber) {
+    pub(crate) fn new(space: Space, template: Template<T>, lease: Duration) -> (Self, Subscriber) {
         let (sender, events) = mpsc::channel(BACKLOG);
         let subscriber = Subscriber { pattern: template.pattern.clone(), events: sender };
-        (Self { template, events, expires: deadline(lease) }, subscriber)
+        (Self { space, template, opening: None, events, expires: deadline(lease) }, subscriber)
     }
 
     /// The next event, or `None` once the lease has ended. Cancel safe.
     pub async fn next(&mut self) -> Result<Option<Event<T>>, Error> {
-        let next = timeout_at(self.expires, self.events.recv()).await.ok().filter(|_| Instant::now() < self.expires);
-        let Some(next) = next else {
-            self.events.close();
-            return Ok(None);
-        };
-        let (kind, row) = next.ok_or(as_node::Error::Stopped)??;
-        let found = Found::of(&row, self.template.decode)?;
-        let holder = row.claim().filter(|_| matches!(kind, EventKind::Taken | EventKind::Completed));
-        Ok(Some(Event { kind, actor: holder.map_or(&found.issuer, |claim| &claim.holder).clone(), found }))
+        loop {
+            if let Some((kind, row)) = self.opening.clone() {
+                let found = self.space.open(&row, &self.template, BLOCK_PATIENCE).await;
+                self.opening = None;
+                let Some(found) = found? else { continue };
+                let holder = row.claim().filter(|_| matches!(kind, EventKind::Taken | EventKind::Completed));
+                return Ok(Some(Event { kind, actor: holder.map_or(&found.issuer, |it| &it.holder).clone(), found }));
+            }
+            let next =
+                timeout_at(self.expires, self.events.recv()).await.ok().filter(|_| Instant::now() < self.expires);
+            let Some(next) = next else {
+                self.events.close();
+                return Ok(None);
+            };
+            self.opening = Some(next.ok_or(as_node::Error::Stopped)??);
+        }
     }
 
     /// Makes the subscription last `lease` from now. Fails, with `false`, if it has already ended.
@@ -89,8 +100,8 @@ impl<T> Subscription<T> {
 
 impl Subscriber {
     /// Passes on an event if it matches, and says whether the subscription goes on.
-    pub(crate) fn offer(&self, kind: EventKind, row: &Row) -> bool {
-        if !row.record().is_some_and(|record| self.pattern.matches(record) == Ok(true)) {
+    pub(crate) fn offer(&self, kind: EventKind, row: &Row, judge: &Judge) -> bool {
+        if !row.record().is_some_and(|record| judge.may_match(&self.pattern, record)) {
             return !self.events.is_closed();
         }
         let room = self.events.capacity() > 1;

@@ -24,32 +24,45 @@
 //! # Ok(()) }
 //! ```
 
+pub mod blocks;
+pub mod dispatch;
 pub mod sync;
 
+mod batch;
 mod check;
 mod engine;
 mod entry;
 mod error;
 mod events;
 mod outcome;
+mod payloads;
 mod replica;
+mod report;
+mod settings;
 mod sign;
 mod space;
 mod spaces;
+mod tags;
 mod taken;
+mod tasks;
 mod template;
 mod worker;
 
 pub use as_wire::EntryId;
 pub use as_wire::payload::Value;
+pub use batch::Batch;
 pub use check::Refused;
 pub use entry::{Draft, Entry, Found, IntoDrafts, MAX_PAYLOAD_BYTES, Written};
 pub use error::Error;
 pub use events::{Event, EventKind, Subscription};
-pub use outcome::{Attempt, CAUSE_TAG, DeadLetter, Outcome};
+pub use outcome::{Attempt, AttemptEnd, Cancellation, DeadLetter, Outcome};
 pub use replica::{Counts, Replica};
+pub use report::{Report, Step, TaskState};
+pub use settings::{Settings, SpaceSettings};
 pub use space::{Pages, Space};
-pub use spaces::{Settings, SpaceStatus, Spaces};
+pub use spaces::{Overview, SpaceStatus, Spaces, WorkerStatus};
+pub use tags::CAUSE_TAG;
 pub use taken::{Hold, Taken};
+pub use tasks::Limit;
 pub use template::{Clause, Template};
 pub use worker::{Failure, Job, WorkOptions, Worked};

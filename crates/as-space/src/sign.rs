@@ -9,6 +9,7 @@ use rand::RngExt;
 
 use crate::Draft;
 use crate::check::Item;
+use crate::tags::DUE_TAG;
 
 /// An item that this peer has just signed, and so need not verify.
 #[derive(Debug, Clone)]
@@ -27,6 +28,10 @@ impl Own {
         &self.0
     }
 
+    pub(crate) fn record(&self) -> Option<&Record> {
+        self.0.state.as_ref().map(|state| &state.record)
+    }
+
     pub(crate) fn into_item(self) -> Item {
         self.0
     }
@@ -38,15 +43,19 @@ impl Own {
 }
 
 impl Signer {
-    pub(crate) fn write(&self, draft: Draft, issued: Stamp) -> Own {
+    pub(crate) fn write(&self, mut draft: Draft, issued: Stamp) -> Own {
         let identity = self.local.identity();
-        let lease = self.lease(self.local.wall() + millis(draft.lease));
+        let now = self.local.wall();
+        let lease = self.lease(now + millis(draft.lease));
+        if !draft.delay.is_zero() {
+            draft.tags.insert(DUE_TAG.into(), (now + millis(draft.delay)).to_string());
+        }
         let mut record = Record {
             id: EntryId::new(issued.millis, self.local.random(|rng| rng.random())),
             space: self.space.clone(),
             schema: draft.schema,
-            payload: Some(draft.payload),
-            payload_ref: None,
+            payload: draft.block.is_none().then_some(draft.payload),
+            payload_ref: draft.block,
             issuer: self.agent.clone(),
             issued: issued.clone(),
             lease: lease.clone(),

@@ -6,16 +6,17 @@ use std::time::Duration;
 use as_identity::Identity;
 use as_node::{Config, Env, Join, Local, Node};
 use as_wire::payload::Value;
-use as_wire::{AgentId, EntryId, SpaceId, millis};
+use as_wire::{AgentId, EntryId, Millis, SpaceId, millis};
 use futures_util::future::try_join_all;
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::engine::{Command, Operation, Taker, deadline};
 use crate::replica::Order;
 use crate::sign::{Own, Signer};
 use crate::spaces::Reply;
 use crate::taken::check_lease;
-use crate::{Draft, Entry, Error, Found, Outcome, Settings, Spaces, Subscription, Taken, Template, Written};
+use crate::{Draft, Entry, Error, Found, Settings, Spaces, Subscription, Taken, Template, Written};
 
 /// The agent that a peer acts as until told otherwise.
 const DEFAULT_AGENT: &str = "main";
@@ -32,7 +33,13 @@ pub struct Space {
     pub(crate) signer: Signer,
 }
 
-/// The available entries that match a template, oldest first, a page at a time.
+impl std::fmt::Debug for Space {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Space").field("name", &self.name).field("agent", self.agent()).finish()
+    }
+}
+
+/// The available entries that match a template, most urgent and then oldest first, a page at a time.
 pub struct Pages<T> {
     space: Space,
     template: Template<T>,
@@ -83,11 +90,12 @@ impl Space {
     }
 
     /// Writes many entries in order, signing on every core. If it fails, any of them may have been written.
-    pub async fn write_all(&self, drafts: Vec<Draft>) -> Result<Vec<Written>, Error> {
+    pub async fn write_all(&self, mut drafts: Vec<Draft>) -> Result<Vec<Written>, Error> {
+        let most = self.prepare(&mut drafts).await?;
         let stamps = self.signer.local.stamps(drafts.len()).await?;
         let (mut chunks, mut bytes) = (Vec::<Vec<_>>::new(), 0);
         for (draft, stamp) in drafts.into_iter().zip(stamps) {
-            bytes += draft.payload.len();
+            bytes += if draft.block.is_some() { 0 } else { draft.payload.len() };
             match chunks.last_mut().filter(|chunk| chunk.len() < CHUNK && bytes < CHUNK_BYTES) {
                 Some(chunk) => chunk.push((draft, stamp)),
                 None => (bytes, _) = (0, chunks.push(vec![(draft, stamp)])),
@@ -104,7 +112,8 @@ impl Space {
         for signed in others {
             commits.push(self.commit(signed.await.map_err(|_| as_node::Error::Stopped)?));
         }
-        Ok(try_join_all(commits).await?.concat())
+        let written = try_join_all(commits).await?.concat();
+        Ok(written.into_iter().map(|written| Written { copies: written.copies.min(most), ..written }).collect())
     }
 
     /// Makes an entry that this peer wrote last `lease` from now. It never shortens a lease.
@@ -113,13 +122,7 @@ impl Space {
         Ok(Written { id, copies: self.ask(|reply| Operation::Renew { signer, id, expires, reply }).await? })
     }
 
-    /// Withdraws an entry that this peer wrote. A take of it can no longer be renewed or completed.
-    pub async fn cancel(&self, id: EntryId) -> Result<Written, Error> {
-        let signer = self.signer.clone();
-        Ok(Written { id, copies: self.ask(|reply| Operation::Cancel { signer, id, reply }).await? })
-    }
-
-    /// The oldest available match, waiting up to `timeout` for one. An entry under a running take is not available.
+    /// The first available match, waiting up to `timeout` for one. An entry under a running take is not available.
     pub async fn read<T>(&self, template: &Template<T>, timeout: Duration) -> Result<Option<Found<T>>, Error> {
         let deadline = deadline(timeout);
         loop {
@@ -130,7 +133,7 @@ impl Space {
         }
     }
 
-    /// Up to `limit` available matches, oldest first, without waiting for any.
+    /// Up to `limit` available matches, most urgent and then oldest first, without waiting for any.
     pub async fn read_all<T>(&self, template: &Template<T>, limit: usize) -> Result<Vec<Found<T>>, Error> {
         let (mut pages, mut all) = (Pages { left: limit, ..self.pages(template) }, Vec::new());
         while let Some(page) = pages.next().await? {
@@ -149,7 +152,7 @@ impl Space {
         self.wait_until(template, count, deadline(timeout)).await
     }
 
-    /// Claims an available match for `lease`, waiting up to `timeout` for one. Older entries go first.
+    /// Claims an available match for `lease`, waiting up to `timeout` for one. Urgent and then older entries go first.
     ///
     /// The take ends when it is completed or released, or when its lease lapses. [`work`](Self::work) does all that
     /// for a handler. Cancel safe: an entry won for a caller that has gone is handed back.
@@ -162,30 +165,27 @@ impl Space {
         self.take_as(template, lease, timeout, false).await
     }
 
-    /// Writes a task, and waits up to `timeout` for its result of type `R`.
+    /// Pulls from every member in reach, so that later reads here see whatever those held when this was called.
     ///
-    /// Any other ending is [`Error::NoResult`], which names the task. See [`outcome`](Self::outcome) for the detail.
-    pub async fn call<T: Entry, R: Entry>(&self, task: &T, timeout: Duration) -> Result<R, Error> {
-        let task = self.write(task).await?.id;
-        let no_result = |why| Error::NoResult { task, why };
-        let results = Outcome::into_results(self.outcome(task, timeout).await?).map_err(no_result)?;
-        let result = results.iter().find(|result| result.schema.as_str() == R::SCHEMA);
-        result.ok_or_else(|| no_result(format!("it was completed with no {}", R::SCHEMA)))?.to()
+    /// It costs a round trip to each member in turn, and 750 ms beside one without the extensions.
+    pub async fn refresh(&self) -> Result<(), Error> {
+        self.spaces.ask(|reply| Command::Refresh(self.name.clone(), reply)).await
     }
 
-    /// How a task ended, waiting up to `timeout` for it to. It is returned only once it is flushed here.
-    pub async fn outcome(&self, task: EntryId, timeout: Duration) -> Result<Option<Outcome>, Error> {
-        let ask = |wait| self.ask(move |reply| Operation::Outcome { task, wait, reply });
-        match timeout_at(deadline(timeout), ask(true)).await {
-            Ok(outcome) => outcome,
-            // A short timeout must not hide an outcome that is already here.
-            Err(_) => ask(false).await,
-        }
+    /// Has the space turn read-only on this peer after `lease`, unless this is called again before then.
+    pub async fn found(&self, lease: Duration) -> Result<(), Error> {
+        let until = self.signer.local.wall() + millis(lease);
+        self.ask(|reply| Operation::Found { until, reply }).await
+    }
+
+    /// Refuses this peer's writes, takes and results until it restarts, and lets the space's advertisement lapse.
+    pub async fn mark_read_only(&self) -> Result<(), Error> {
+        self.ask(|reply| Operation::Found { until: Millis::MIN, reply }).await
     }
 
     /// Subscribes, for `lease`, to the events of entries that match. Earlier entries are not replayed.
     pub fn notify<T>(&self, template: &Template<T>, lease: Duration) -> Subscription<T> {
-        let (subscription, subscriber) = Subscription::new(template.clone(), lease);
+        let (subscription, subscriber) = Subscription::new(self.clone(), template.clone(), lease);
         self.tell(Operation::Subscribe(subscriber));
         subscription
     }
@@ -203,10 +203,15 @@ impl Space {
         alone: bool,
     ) -> Result<Option<Taken<T>>, Error> {
         check_lease(lease)?;
-        let (space, pattern, deadline) = (self.clone(), template.pattern.clone(), deadline(timeout));
-        let grant =
-            self.ask(|reply| Operation::Take(Box::new(Taker { space, pattern, lease, deadline, alone, reply })));
-        grant.await?.map(|grant| grant.open(template.decode)).transpose()
+        let deadline = deadline(timeout);
+        loop {
+            let (space, pattern) = (self.clone(), template.pattern.clone());
+            let take = |reply| Operation::Take(Box::new(Taker { space, pattern, lease, deadline, alone, reply }));
+            let Some(grant) = self.ask(take).await? else { return Ok(None) };
+            if let Some(taken) = grant.open(template, lease).await? {
+                return Ok(Some(taken));
+            }
+        }
     }
 
     pub(crate) fn tell(&self, operation: Operation) {
@@ -227,9 +232,12 @@ impl Space {
     }
 
     fn commit(&self, entries: Vec<Own>) -> impl Future<Output = Result<Vec<Written>, Error>> + use<> {
-        let ids: Vec<_> = entries.iter().map(|entry| entry.item().id).collect();
-        let copies = self.ask(|reply| Operation::Write { entries, reply });
-        async { copies.await.map(|copies| ids.into_iter().map(|id| Written { id, copies }).collect()) }
+        let (ids, told) = oneshot::channel();
+        let copies = self.ask(|reply| Operation::Write { entries, ids, reply });
+        async {
+            let copies = copies.await?;
+            Ok(told.await.into_iter().flatten().map(|id| Written { id, copies }).collect())
+        }
     }
 }
 
@@ -239,7 +247,11 @@ impl<T> Pages<T> {
         let Some(after) = self.after.filter(|_| self.left > 0) else { return Ok(None) };
         let (pattern, limit) = (self.template.pattern.clone(), self.left.min(PAGE));
         let (rows, next) = self.space.ask(|reply| Operation::Page { pattern, after, limit, reply }).await?;
-        (self.after, self.left) = (next, self.left - rows.len());
-        rows.iter().map(|row| Found::of(row, self.template.decode)).collect::<Result<_, _>>().map(Some)
+        let mut page = Vec::new();
+        for row in &rows {
+            page.extend(self.space.open(row, &self.template, Duration::ZERO).await?);
+        }
+        (self.after, self.left) = (next, self.left - page.len());
+        Ok(Some(page))
     }
 }

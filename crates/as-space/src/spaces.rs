@@ -4,28 +4,49 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use as_node::{Group, Local, Node};
-use as_wire::{GroupId, Symbol};
+use as_discovery::Discovery;
+use as_node::{Group, Node};
+use as_wire::{EntryId, GroupId, PeerId, Symbol};
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::engine::{Command, Engine};
-use crate::{Counts, Error, Space};
+use crate::blocks::{Blocks, Keeper};
+use crate::engine::{Command, Engine, Judge};
+use crate::{Counts, Error, Settings, Space};
 
-/// How this peer runs a group's spaces.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Settings {
-    /// How long a take waits for rival claims when some member cannot confirm it: one without the extensions, or
-    /// out of reach. Set it above the time that a rumor takes to cross the group, or two takers may both start.
-    pub settle: Duration,
-    /// For each space, the top-level fields to index. A filter on any other field tests every entry of its type.
-    pub indexes: BTreeMap<String, Vec<String>>,
+/// How long a stopping peer tries for a second copy of what exists only there, and how often it looks.
+const LAST_TRY: Duration = Duration::from_secs(3);
+const LOOK: Duration = Duration::from_millis(50);
+
+/// A group's spaces as this peer sees them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Overview {
+    /// The spaces that hold anything.
+    pub spaces: Vec<SpaceStatus>,
+    /// The worker loops on this peer and on the members in reach.
+    pub workers: Vec<WorkerStatus>,
+    /// Whose grants this peer takes.
+    pub dispatcher: Option<PeerId>,
+    /// How many acknowledged changes no other durable member is known to have.
+    pub uncopied: u64,
+    /// Why this peer's disk takes no writes, if it does not.
+    pub disk: Option<String>,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self { settle: Duration::from_millis(200), indexes: BTreeMap::new() }
-    }
+/// One worker loop.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct WorkerStatus {
+    /// The peer that it runs on.
+    pub peer: PeerId,
+    /// The space that it takes from.
+    pub space: String,
+    /// The type that it takes.
+    #[serde(rename = "type")]
+    pub schema: String,
+    /// The error for which it has paused.
+    pub paused: Option<String>,
 }
 
 /// What one space holds.
@@ -44,7 +65,7 @@ pub struct Spaces(Arc<Shared>);
 
 struct Shared {
     group: GroupId,
-    local: Arc<Local>,
+    judge: Judge,
     /// Each command has a caller waiting on it, which is what bounds the queue.
     commands: mpsc::UnboundedSender<Command>,
     failure: Arc<OnceLock<Error>>,
@@ -60,31 +81,61 @@ impl Spaces {
 
     pub(crate) fn start_on(group: &Group, settings: Settings, node: Option<Node>) -> Result<Self, Error> {
         let ((commands, inbox), failure) = (mpsc::unbounded_channel(), Arc::<OnceLock<Error>>::default());
-        group.register(Engine::load(group.clone(), settings, inbox, failure.clone())?);
-        Ok(Self(Arc::new(Shared {
-            group: group.id().clone(),
-            local: group.local().clone(),
-            commands,
-            failure,
-            _node: node,
-        })))
+        let engine = commands.clone();
+        let blocks = Blocks::load(group, settings.holds_everything(), move || _ = engine.send(Command::BlockArrived))?;
+        let judge = Judge { local: group.local().clone(), blocks: blocks.clone() };
+        group.register(Engine::load(group.clone(), judge.clone(), settings, inbox, failure.clone())?);
+        group.register(Keeper(blocks));
+        Ok(Self(Arc::new(Shared { group: group.id().clone(), judge, commands, failure, _node: node })))
     }
 
     /// The space called `name`. A space needs no creating: it exists once something is written to it.
     pub fn open(&self, name: &str) -> Result<Space, Error> {
         check_name(name)?;
-        Space::new(self.clone(), name, self.0.group.space(name), self.0.local.clone())
+        Space::new(self.clone(), name, self.0.group.space(name), self.0.judge.local.clone())
     }
 
     /// The spaces that hold anything.
     pub async fn status(&self) -> Result<Vec<SpaceStatus>, Error> {
-        self.ask(Command::Status).await
+        Ok(self.overview().await?.spaces)
+    }
+
+    /// The spaces, the workers, and this peer's part in the work.
+    pub async fn overview(&self) -> Result<Overview, Error> {
+        self.ask(Command::Overview).await
+    }
+
+    /// The space that holds an entry, or its outcome.
+    pub async fn locate(&self, id: EntryId) -> Result<Option<Space>, Error> {
+        self.ask(|reply| Command::Locate(id, reply)).await?.map(|name| self.open(&name)).transpose()
+    }
+
+    /// Advertises, from now on, each space that this peer uses.
+    pub fn advertise(&self, discovery: Discovery) {
+        self.tell(Command::Advertise(discovery));
+    }
+
+    /// Has the members in reach fetch the changes that exist only on this peer. Gives how many still do after a few
+    /// seconds. Call it before the peer stops.
+    pub async fn secure(&self) -> Result<u64, Error> {
+        let began = tokio::time::Instant::now();
+        loop {
+            let (uncopied, hope) = self.ask(Command::Secure).await?;
+            if !hope || began.elapsed() >= LAST_TRY {
+                return Ok(uncopied);
+            }
+            tokio::time::sleep(LOOK).await;
+        }
     }
 
     /// Waits until the spaces stop, and says why: the peer stopped or left, or its store failed.
     pub async fn stopped(&self) -> Error {
         self.0.commands.closed().await;
         self.failure()
+    }
+
+    pub(crate) fn judge(&self) -> &Judge {
+        &self.0.judge
     }
 
     pub(crate) fn tell(&self, command: Command) {
@@ -102,7 +153,7 @@ impl Spaces {
     }
 
     fn failure(&self) -> Error {
-        self.0.failure.get().cloned().unwrap_or(as_node::Error::Stopped.into())
+        self.0.failure.get().cloned().unwrap_or_else(|| self.0.judge.local.why_stopped().into())
     }
 }
 

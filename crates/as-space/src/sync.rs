@@ -30,9 +30,11 @@ record! {
         /// The ranges name every space that the asker has, so it lacks any other whole.
         all: bool = "all",
         ranges: Vec<Range> = "ranges",
+        /// The asker has flushed all that it pulled after the answer with this `lone`.
+        copied: Option<i64> = "copied" optional,
     }
 
-    /// The partner's answer to the ask with the same serial.
+    /// The partner's answer to the ask with the same serial, or with serial 0, what it sends unasked.
     #[derive(Default)]
     pub struct Answer {
         serial: i64 = "serial",
@@ -40,6 +42,8 @@ record! {
         deltas: TextMap<Vec<Bytes>> = "deltas",
         /// Ranges to ask about again.
         open: Vec<Range> = "open",
+        /// Some changes are on the partner's disk alone; this is how many ever were.
+        lone: Option<i64> = "lone" optional,
     }
 
     /// Entry ids from `low` to `high`, both included. In an ask it has a `sum` or `lines`.
@@ -102,17 +106,26 @@ impl Answering {
         let listed: BTreeSet<_> = lines.chunks(LINE_BYTES).collect();
         let lacking = replica.marks(low, high).filter(|&entry| !listed.contains(&line(entry)[..]));
         for (position, (task, _)) in lacking.take(PAGE_ENTRIES + 1).collect::<Vec<_>>().into_iter().enumerate() {
-            if self.bytes >= PAGE_BYTES || position == PAGE_ENTRIES {
+            if self.is_full() || position == PAGE_ENTRIES {
                 self.answer.open.push(Range::new(space, task, high));
                 break;
             }
-            for id in replica.with_results(task).into_iter().filter(|&id| self.sent.insert((space.clone(), id))) {
-                let delta = replica.delta(id)?;
-                self.bytes += delta.len();
-                self.answer.deltas.entry(space.clone()).or_default().push(delta);
-            }
+            self.add_entry(space, task, replica)?;
         }
         Ok(())
+    }
+
+    pub(crate) fn add_entry(&mut self, space: &str, task: EntryId, replica: &mut Replica) -> Result<(), Error> {
+        for id in replica.with_results(task).into_iter().filter(|&id| self.sent.insert((space.into(), id))) {
+            let delta = replica.delta(id)?;
+            self.bytes += delta.len();
+            self.answer.deltas.entry(space.into()).or_default().push(delta);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.bytes >= PAGE_BYTES
     }
 }
 

@@ -1,23 +1,26 @@
 //! A won take, and the ways in which it ends.
 
 use std::ops::Deref;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
+use as_node::Departure;
 use as_wire::payload::Value;
 use as_wire::space::Claim;
-use as_wire::{Bytes, Millis, Wire, millis};
+use as_wire::{Millis, Wire, millis};
+use tokio_util::sync::CancellationToken;
 
 use crate::engine::Operation;
-use crate::outcome::TASK_TAG;
 use crate::replica::Row;
-use crate::{Attempt, DeadLetter, Draft, Entry, Error, Found, IntoDrafts, Space, Written};
+use crate::{Attempt, AttemptEnd, DeadLetter, Draft, Entry, Error, Found, IntoDrafts, Space, Template, Written};
 
 /// Other peers refuse a claim that ends over a day ahead by their own clocks.
 pub(crate) const MAX_TAKE: Duration = Duration::from_hours(23);
 /// The results of one task travel in one frame.
 const MAX_RESULT_BYTES: usize = 4 << 20;
-const MAX_ERROR_CHARS: usize = 1_000;
-const ATTEMPTS_IN_LETTER: usize = 20;
+const ATTEMPTS_IN_LETTER: usize = 100;
+/// When an entry is offered again whose block its taker could not fetch or use.
+const UNUSABLE: Duration = Duration::from_secs(30);
 
 /// An entry that this agent has taken. It reads as its [`Found`]. Dropped, it stays claimed until its lease lapses.
 pub struct Taken<T> {
@@ -27,30 +30,58 @@ pub struct Taken<T> {
 
 /// The claim behind a [`Taken`], apart from the entry.
 pub struct Hold {
-    space: Space,
+    pub(crate) space: Space,
+    pub(crate) claim: Claim,
+    pub(crate) progress: Option<Value>,
     row: Row,
-    claim: Claim,
     history: Vec<Attempt>,
+    expires: AtomicI64,
+    over: CancellationToken,
 }
 
 /// A take on its way to its caller. If it never arrives, it is handed back.
-pub(crate) struct Grant(Option<Hold>);
+pub(crate) struct Grant(Option<Hold>, Option<Departure>);
 
 impl Grant {
-    pub(crate) fn new(space: Space, row: Row, claim: Claim, history: Vec<Attempt>) -> Self {
-        Self(Some(Hold { space, row, claim, history }))
+    pub(crate) fn new(
+        space: Space,
+        row: Row,
+        claim: Claim,
+        history: Vec<Attempt>,
+        progress: Option<Value>,
+        over: CancellationToken,
+        departure: Option<Departure>,
+    ) -> Self {
+        Self(Some(Hold { space, row, expires: claim.expires.into(), claim, history, progress, over }), departure)
     }
 
-    pub(crate) fn open<T>(mut self, decode: fn(&Bytes) -> Result<T, as_wire::Error>) -> Result<Taken<T>, Error> {
-        let hold = self.0.take().expect("a grant is opened once");
-        Ok(Taken { found: Found::of(&hold.row, decode)?, hold })
+    /// The take, once its claim has left the process and its payload is here. `None` if it came to nothing.
+    pub(crate) async fn open<T>(mut self, template: &Template<T>, lease: Duration) -> Result<Option<Taken<T>>, Error> {
+        let hold = self.0.as_ref().expect("a grant is opened once");
+        let ready = async {
+            if let Some(departure) = &self.1 {
+                departure.wait().await;
+            }
+            hold.space.open(&hold.row, template, UNUSABLE).await
+        };
+        let found = tokio::select! {
+            biased;
+            found = ready => found?,
+            _ = hold.keep(lease) => None,
+        };
+        let hold = self.0.take().expect("it is still there");
+        let Some(found) = found else {
+            drop(hold.release(AttemptEnd::Returned, None, UNUSABLE));
+            return Ok(None);
+        };
+        Ok(Some(Taken { found, hold }))
     }
 }
 
 impl Drop for Grant {
     fn drop(&mut self) {
         if let Some(hold) = self.0.take() {
-            drop(hold.release(None, Duration::ZERO));
+            drop(hold.release(AttemptEnd::Returned, None, Duration::ZERO));
         }
     }
 }
@@ -62,7 +93,7 @@ impl<T> Taken<T> {
     }
 
     /// See [`Hold::renew`].
-    pub async fn renew(&mut self, lease: Duration) -> Result<(), Error> {
+    pub async fn renew(&self, lease: Duration) -> Result<(), Error> {
         self.hold.renew(lease).await
     }
 
@@ -98,21 +129,35 @@ impl Hold {
 
     /// How many takes in a row, just before this one, were handed back.
     pub(crate) fn deferrals(&self) -> u32 {
-        self.history.iter().rev().take_while(|attempt| attempt.error.is_none()).count() as u32
+        self.history.iter().rev().take_while(|attempt| attempt.end == AttemptEnd::Returned).count() as u32
+    }
+
+    /// Whether the last attempt ended with the death of its worker.
+    pub(crate) fn follows_crash(&self) -> bool {
+        self.history.iter().rfind(|attempt| attempt.end.spends()).is_some_and(|it| it.end != AttemptEnd::Failed)
+    }
+
+    /// Waits until the take is over: lapsed, lost, or its task cancelled or completed.
+    pub async fn over(&self) {
+        self.over.cancelled().await;
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.over.is_cancelled()
     }
 
     /// How long the take has left.
     pub fn remaining(&self) -> Duration {
-        self.space.signer.local.until(self.claim.expires)
+        self.space.signer.local.until(self.expires.load(Ordering::Relaxed))
     }
 
     /// Makes the take last `lease` from now. Fails once it has lapsed or is lost.
-    pub async fn renew(&mut self, lease: Duration) -> Result<(), Error> {
+    pub async fn renew(&self, lease: Duration) -> Result<(), Error> {
         check_lease(lease)?;
-        let claim = Claim { expires: self.claim.expires.max(self.now() + millis(lease)), ..self.claim.clone() };
-        let signer = self.space.signer.clone();
-        self.space.ask(|reply| Operation::RenewTake { signer, claim: claim.clone(), reply }).await?;
-        self.claim = claim;
+        let expires = self.expires.load(Ordering::Relaxed).max(self.now() + millis(lease));
+        let (signer, claim) = (self.space.signer.clone(), Claim { expires, ..self.claim.clone() });
+        self.space.ask(|reply| Operation::RenewTake { signer, claim, reply }).await?;
+        self.expires.fetch_max(expires, Ordering::Relaxed);
         Ok(())
     }
 
@@ -120,41 +165,70 @@ impl Hold {
     ///
     /// Returns as a [write](Space::write) does. Fails, writing nothing, once the take has lapsed or is lost.
     pub async fn complete(&self, results: impl IntoDrafts) -> Result<Written, Error> {
-        let (drafts, signer) = (results.into_drafts()?, &self.space.signer);
+        let (mut drafts, signer) = (results.into_drafts()?, &self.space.signer);
+        let most = self.space.prepare(&mut drafts).await?;
         let stamps = signer.local.stamps(drafts.len()).await?;
         let sign = |(draft, stamp): (Draft, _)| signer.write(draft.caused_by(&self.claim), stamp);
         let results: Vec<_> = drafts.into_iter().zip(stamps).map(sign).collect();
         if results.iter().filter_map(|it| it.item().state.as_ref()).map(|it| it.bytes().len()).sum::<usize>()
             > MAX_RESULT_BYTES
         {
-            return Err(Error::Invalid(format!("one task's results cannot take over {MAX_RESULT_BYTES} bytes")));
+            return Err(Error::Invalid(format!(
+                "one task's small results cannot together take over {MAX_RESULT_BYTES} bytes"
+            )));
         }
         let id = self.claim.entry;
         let (claim, completion) =
-            (self.claim.clone(), signer.complete(self.row.state.as_deref().ok_or(Error::NotLive(id))?));
-        Ok(Written {
-            id,
-            copies: self.space.ask(|reply| Operation::Complete { claim, results, completion, reply }).await?,
-        })
+            (self.claim.clone(), Some(signer.complete(self.row.state.as_deref().ok_or(Error::NotLive(id))?)));
+        let copies = self.space.ask(|reply| Operation::Complete { claim, results, completion, reply }).await?;
+        Ok(Written { id, copies: copies.min(most) })
     }
 
     /// Records a failed attempt, and frees the task after `retry_in`.
     pub async fn fail(self, error: &str, retry_in: Duration) -> Result<(), Error> {
-        self.release(Some(error), retry_in).await
+        self.release(AttemptEnd::Failed, Some(error), retry_in).await
     }
 
     /// Frees the task after `retry_in`, without spending an attempt.
     pub async fn hand_back(self, retry_in: Duration) -> Result<(), Error> {
-        self.release(None, retry_in).await
+        self.release(AttemptEnd::Returned, None, retry_in).await
     }
 
     /// Ends the task for good, with a [`DeadLetter`] as its result.
     pub async fn bury(self, error: &str) -> Result<Written, Error> {
-        let task = Found::of(&self.row, Value::from_bytes)?;
-        let failures = self.history.iter().filter(|attempt| attempt.error.is_some()).cloned();
-        let mut attempts: Vec<_> = failures.chain([self.record(Some(error))]).collect();
+        self.bury_as(AttemptEnd::Failed, error).await
+    }
+
+    pub(crate) async fn bury_as(&self, end: AttemptEnd, error: &str) -> Result<Written, Error> {
+        self.write_letter(Some(Attempt::new(&self.claim, &self.history, end, Some(error)))).await
+    }
+
+    /// Buries a task that had no attempt left for this take.
+    pub(crate) async fn bury_spent(&self) -> Result<Written, Error> {
+        self.write_letter(None).await
+    }
+
+    /// Sends the release at once, so that it happens even if the future is dropped.
+    pub(crate) fn release(
+        self,
+        end: AttemptEnd,
+        error: Option<&str>,
+        retry_in: Duration,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        let left = self.space.signer.local.until(self.row.expires());
+        let record = Attempt::new(&self.claim, &self.history, end, error).draft(self.claim.entry, left);
+        let (until, signer) = (self.now() + millis(retry_in.min(MAX_TAKE)), self.space.signer.clone());
+        let released =
+            self.space.ask(move |reply| Operation::Release { signer, claim: self.claim, until, record, reply });
+        async { released.await.map(drop) }
+    }
+
+    async fn write_letter(&self, last: Option<Attempt>) -> Result<Written, Error> {
+        let task = self.space.open_value(&self.row).await?;
+        let mut attempts: Vec<_> = self.history.iter().filter(|it| it.end.spends()).cloned().chain(last).collect();
         attempts.drain(..attempts.len().saturating_sub(ATTEMPTS_IN_LETTER));
-        let (schema, error) = (task.schema.to_string(), shorten(error));
+        let error = attempts.last().and_then(|last| last.error.clone()).unwrap_or("its attempts are used up".into());
+        let schema = task.schema.to_string();
         let mut letter = DeadLetter { task: task.id, schema, entry: task.entry, tags: task.tags, error, attempts };
         let draft = Draft::unlimited(DeadLetter::SCHEMA, &Value::of(&letter)?).or_else(|_| {
             // An entry at the nesting limit does not fit inside another, so the letter keeps its bytes.
@@ -164,30 +238,9 @@ impl Hold {
         self.complete(draft?).await
     }
 
-    /// Sends the release at once, so that it happens even if the future is dropped.
-    fn release(self, error: Option<&str>, retry_in: Duration) -> impl Future<Output = Result<(), Error>> + use<> {
-        let mut record = Draft::new(&self.record(error)).expect("a record is small and flat");
-        // Without its records, each of a task's epochs would count as an attempt.
-        record.lease += self.space.signer.local.until(self.row.expires());
-        record.tags.insert(TASK_TAG.into(), self.claim.entry.to_string());
-        let (until, signer) = (self.now() + millis(retry_in.min(MAX_TAKE)), self.space.signer.clone());
-        let released =
-            self.space.ask(move |reply| Operation::Release { signer, claim: self.claim, until, record, reply });
-        async { released.await.map(drop) }
-    }
-
-    fn record(&self, error: Option<&str>) -> Attempt {
-        let (spent, worker) = (self.attempt() - u32::from(error.is_none()), self.claim.holder.to_string());
-        Attempt { epoch: self.claim.epoch, spent, worker, error: error.map(shorten) }
-    }
-
     fn now(&self) -> Millis {
         self.space.signer.local.wall()
     }
-}
-
-fn shorten(error: &str) -> String {
-    error.chars().take(MAX_ERROR_CHARS).collect()
 }
 
 pub(crate) fn check_lease(lease: Duration) -> Result<(), Error> {

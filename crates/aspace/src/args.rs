@@ -225,6 +225,7 @@ impl Work {
             max_tasks: self.max_tasks,
             exit_when_idle: self.exit_when_idle,
             alone: self.alone,
+            ..usual
         };
         Request::Work { selection: self.matching.selection(), produces: self.produces, options }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agentspaces::identity::verify_founding;
-use agentspaces::node::{Contact, Credential, Invitation, Refusal, StdRng, Ticket, Wants};
+use agentspaces::node::{Contact, Credential, Invitation, Refusal, StdRng, Ticket};
 use agentspaces::space::sync::{ANSWER_PIPE, ASK_PIPE, Answer, Ask, Range};
 use agentspaces::wire::ad::*;
 use agentspaces::wire::message::*;
@@ -11,7 +11,7 @@ use agentspaces::wire::{
     Bytes, Envelope, Frame, MAX_FRAME_BYTES, Name, TextMap, Timestamp, VERSION, Wire, content_id, sha256,
 };
 use anyhow::Result;
-use as_gossip::{BUNDLE_PIPE, BUNDLES, Bundle, RECEIPT_PIPE, Receipt, Stage};
+use as_gossip::{BUNDLE_PIPE, BUNDLES, Bundle, RECEIPT_PIPE, Receipt};
 use as_membership::REFUSAL_PIPE;
 use rand::SeedableRng;
 
@@ -171,37 +171,29 @@ fn frames(kit: &mut Kit, founding: SignedGroupAd, ad: &SignedAd) {
         Message::GroupAd(Box::new(founding)),
         Message::GroupAdWant,
     ];
-    let wants = Some(Wants { seen: true, stored: true });
     let range = Range { space: "tasks".into(), low: [0; 16], high: [0xff; 16], sum: None, lines: None };
     let extensions = [
         (
             "bundle",
             Message::pipe(
                 BUNDLE_PIPE,
-                &Bundle {
-                    stream,
-                    hops: 6,
-                    reached: vec![other.clone()],
-                    items: vec![data.clone()],
-                    serial: Some(1),
-                    wants,
-                },
+                &Bundle { stream, hops: 6, reached: vec![other.clone()], items: vec![data.clone()], serial: Some(1) },
             ),
         ),
-        ("receipt", Message::pipe(RECEIPT_PIPE, &Receipt { serial: 1, stage: Stage::Stored })),
+        ("receipt", Message::pipe(RECEIPT_PIPE, &Receipt { serial: 1, stored: true })),
         ("refusal", Message::pipe(REFUSAL_PIPE, &Refusal::Expired)),
         (
             "sync_ask",
             Message::pipe(
                 ASK_PIPE,
-                &Ask { serial: 1, all: true, ranges: vec![Range { sum: Some(-2), ..range.clone() }] },
+                &Ask { serial: 1, all: true, ranges: vec![Range { sum: Some(-2), ..range.clone() }], copied: None },
             ),
         ),
         (
             "sync_answer",
             Message::pipe(
                 ANSWER_PIPE,
-                &Answer { serial: 1, deltas: [("tasks".into(), vec![data])].into(), open: vec![range] },
+                &Answer { serial: 1, deltas: [("tasks".into(), vec![data])].into(), open: vec![range], lone: None },
             ),
         ),
     ];

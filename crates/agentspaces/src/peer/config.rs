@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use as_space::Settings;
+use as_space::{Settings, SpaceSettings};
 use as_store::{Batch, Store};
 use as_wire::payload;
 use serde::{Deserialize, Serialize};
@@ -34,13 +34,7 @@ pub(super) struct Config {
     pub(super) open: Option<bool>,
     pub(super) plain: Option<bool>,
     pub(super) settle: Option<String>,
-    pub(super) spaces: BTreeMap<String, SpaceConfig>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct SpaceConfig {
-    pub(super) index: Vec<String>,
+    pub(super) spaces: BTreeMap<String, SpaceSettings>,
 }
 
 /// Kept so that a bare restart listens where the members expect it.
@@ -99,7 +93,7 @@ impl Config {
     pub(super) fn settings(&self) -> Result<Settings, Error> {
         let unreadable = |error| Error::Setting(format!("`settle` is not a duration like 200ms: {error}"));
         let settle = self.settle.as_deref().map(humantime::parse_duration).transpose().map_err(unreadable)?;
-        let indexes = self.spaces.iter().map(|(name, space)| (name.clone(), space.index.clone())).collect();
-        Ok(Settings { settle: settle.unwrap_or(Settings::default().settle), indexes })
+        let usual = Settings::default();
+        Ok(Settings { settle: settle.unwrap_or(usual.settle), spaces: self.spaces.clone(), ..usual })
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use as_gossip::{BUNDLES, DURABLE, Receipts, Rounds, Rumors};
-use as_membership::{Admitted, JOIN_HINT, Membership};
+use as_membership::{Admitted, JOIN_HINT, Membership, PASSING};
 use as_wire::ad::PeerAd;
 use as_wire::message::{ChannelHello, Message, Rumor};
 use as_wire::{Bytes, GroupId, Millis, Name, PeerId, TextMap, Timestamp, Wire};
@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::Host;
 use super::link::LinkId;
-use crate::protocol::Outlet;
+use crate::protocol::{Escort, Outlet};
 use crate::saved::Seat;
 use crate::{Event, Route, Trouble};
 
@@ -69,8 +69,9 @@ impl Circle {
     }
 
     pub(super) fn sign_ad(&mut self, host: &Host) {
-        let offered = [(BUNDLES, !host.plain), (DURABLE, !host.plain && host.store.is_durable())];
-        let mut hints: TextMap = offered.iter().filter(|hint| hint.1).map(|hint| (hint.0.into(), "1".into())).collect();
+        let offered = [BUNDLES, if host.store.is_durable() { DURABLE } else { PASSING }];
+        let mut hints: TextMap =
+            offered.iter().filter(|_| !host.plain).map(|&hint| (hint.into(), "1".into())).collect();
         hints.extend(self.seat.credential.as_ref().map(|credential| (JOIN_HINT.into(), credential.to_string())));
         self.issued = host.local.wall();
         let ad = PeerAd {
@@ -89,17 +90,17 @@ impl Circle {
 
     /// Sends to a member, if it has an open link. Otherwise the message is lost, and a link is dialled.
     pub(super) fn send(&self, host: &mut Host, to: &PeerId, message: &Message) {
-        self.send_all(host, std::slice::from_ref(to), message);
+        self.send_all(host, std::slice::from_ref(to), message, None);
     }
 
     /// Sends one message, encoded once, to several members.
-    pub(super) fn send_all(&self, host: &mut Host, members: &[PeerId], message: &Message) {
+    pub(super) fn send_all(&self, host: &mut Host, members: &[PeerId], message: &Message, escort: Option<&Escort>) {
         let body = message.to_bytes();
         for to in members {
             // Whoever has taken over a member's address may be pinged, and is sent nothing else.
             let allowed = host.links.is_open(to) || matches!(message, Message::Ping(_));
             if let Some(link) = self.route(host, to).filter(|_| allowed) {
-                host.links.send_body(link, &self.id, Some(to), message.kind(), body.clone());
+                host.links.send_body(link, &self.id, Some(to), message.kind(), body.clone(), escort.cloned());
             }
         }
     }

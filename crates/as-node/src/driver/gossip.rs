@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use as_gossip::{BUNDLE_PIPE, BUNDLES, Bundle, RECEIPT_PIPE, Stage, Trail, Wants};
+use as_gossip::{BUNDLE_PIPE, BUNDLES, Bundle, RECEIPT_PIPE, Trail};
 use as_wire::message::{Message, PipeData, PullResp, Rumor};
 use as_wire::{Bytes, PeerId, TextMap, Wire, content_id};
 use tokio::sync::oneshot;
@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::Host;
 use super::circle::{Circle, VIEW};
-use crate::protocol::Outlet;
+use crate::protocol::{Escort, Outlet};
 use crate::{Dropped, Event, Receipt, Route, Rumors};
 
 /// How long a protocol may take to answer a digest.
@@ -37,10 +37,11 @@ impl Circle {
         host: &mut Host,
         stream: String,
         items: Vec<Bytes>,
-        tracking: Option<(Wants, u64)>,
+        token: Option<u64>,
+        escort: Option<Escort>,
     ) {
         items.iter().for_each(|item| _ = self.rumors.note(&stream, item));
-        self.spread(host, stream, items, Trail::start(), tracking);
+        self.spread(host, stream, items, Trail::start(), token, escort);
     }
 
     pub(super) fn spread(
@@ -49,7 +50,8 @@ impl Circle {
         stream: String,
         items: Vec<Bytes>,
         trail: Trail,
-        tracking: Option<(Wants, u64)>,
+        token: Option<u64>,
+        escort: Option<Escort>,
     ) {
         self.rounds.stir();
         let (hops, uptime) = (trail.hops, host.local.now().uptime);
@@ -57,23 +59,27 @@ impl Circle {
         if host.plain {
             plan.rumors_to.append(&mut plan.bundle_to);
         }
-        for payload in items.iter().filter(|_| !plan.rumors_to.is_empty()) {
+        for (position, payload) in (1..).zip(&items).filter(|_| !plan.rumors_to.is_empty()) {
             let rumor = Rumor { stream: stream.clone(), item: content_id(payload), hops, payload: payload.clone() };
-            self.send_all(host, &plan.rumors_to, &Message::Rumor(rumor));
+            self.send_all(
+                host,
+                &plan.rumors_to,
+                &Message::Rumor(rumor),
+                escort.as_ref().filter(|_| position == items.len()),
+            );
         }
-        let open =
-            |(wants, token)| self.receipts.open((stream.clone(), token), wants, &self.view, &plan.bundle_to, uptime);
-        let (serial, wants) = (tracking.map(open), tracking.map(|(wants, _)| wants));
+        let serial =
+            token.map(|token| self.receipts.open((stream.clone(), token), &self.view, &plan.bundle_to, uptime));
         if !plan.bundle_to.is_empty() {
-            let bundle = Bundle { stream, hops, reached: plan.reached, items, serial, wants };
-            self.send_all(host, &plan.bundle_to, &Message::pipe(BUNDLE_PIPE, &bundle));
+            let bundle = Bundle { stream, hops, reached: plan.reached, items, serial };
+            self.send_all(host, &plan.bundle_to, &Message::pipe(BUNDLE_PIPE, &bundle), escort.as_ref());
         }
     }
 
     pub(super) fn deliver_reports(&mut self) {
-        for ((stream, token), report) in self.receipts.poll_reports() {
+        for ((stream, token), stored) in self.receipts.poll_reports() {
             if let Some(outlet) = self.outlet(&Route::Stream(stream)) {
-                outlet.tell(Event::Report { token, report });
+                outlet.tell(Event::Stored { token, stored });
             }
         }
     }
@@ -89,8 +95,7 @@ impl Circle {
         let malformed = |error| Dropped::from(&error);
         match message {
             Message::Rumor(Rumor { stream, hops, payload, .. }) => {
-                let bundle =
-                    Bundle { stream, hops, reached: Vec::new(), items: vec![payload], serial: None, wants: None };
+                let bundle = Bundle { stream, hops, reached: Vec::new(), items: vec![payload], serial: None };
                 self.handle_bundle(host, from, bundle, bytes)
             }
             Message::PipeData(PipeData { capability, payload }) => match capability.as_str() {
@@ -120,15 +125,12 @@ impl Circle {
     }
 
     fn handle_bundle(&mut self, host: &mut Host, from: PeerId, bundle: Bundle, bytes: usize) -> Result<(), Dropped> {
-        let Bundle { stream, hops, reached, mut items, serial, wants } = bundle;
+        let Bundle { stream, hops, reached, mut items, serial } = bundle;
         let trail = Trail::after(from.clone(), hops, reached);
-        let receipt = serial.zip(wants).map(|(serial, wants)| {
-            let reached_all = self.view.members().all(|member| trail.reached.contains(member.id()));
-            Receipt { publisher: from.clone(), serial, wants, reached_all }
-        });
+        let receipt = serial.map(|serial| Receipt { publisher: from.clone(), serial });
         // A receipt speaks for every item, so then the protocol must see them all.
         items.retain(|item| self.rumors.note(&stream, item) || receipt.is_some());
-        if items.is_empty() {
+        if items.is_empty() && receipt.is_none() {
             return Ok(());
         }
         self.rounds.stir();
@@ -141,13 +143,10 @@ impl Circle {
             };
             Err(dropped)
         } else {
-            self.spread(host, stream, items, trail, None);
+            self.spread(host, stream, items, trail, None, None);
             Ok(())
         };
-        for receipt in receipt.iter() {
-            let seen = if held.is_ok() && receipt.reached_all { Stage::Seen } else { Stage::SeenByPart };
-            [seen, Stage::NotStored].into_iter().for_each(|stage| self.send(host, &from, &receipt.message(stage)));
-        }
+        receipt.iter().for_each(|receipt| self.send(host, &from, &receipt.message(false)));
         held
     }
 

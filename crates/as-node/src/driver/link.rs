@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::listen::Transports;
+use crate::protocol::Escort;
 use crate::{Dropped, Local, Trouble};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
@@ -36,6 +37,7 @@ pub(super) enum Input {
 pub(super) struct Outgoing {
     pub(super) envelope: Envelope,
     pub(super) bare: bool,
+    pub(super) escort: Option<Escort>,
 }
 
 impl Outgoing {
@@ -128,7 +130,8 @@ async fn write(
     let mut waiting = Vec::new();
     while queue.recv_many(&mut waiting, WRITE_FRAMES).await > 0 {
         let weight = waiting.iter().map(Outgoing::weight).sum();
-        let seal = |Outgoing { envelope, bare }| {
+        let escorts: Vec<_> = waiting.iter_mut().filter_map(|outgoing| outgoing.escort.take()).collect();
+        let seal = |Outgoing { envelope, bare, .. }| {
             if bare { Frame::bare(envelope) } else { local.identity().sign_frame(envelope) }
         };
         let frames: Vec<_> = waiting.drain(..).map(|outgoing| seal(outgoing).to_bytes()).collect();
@@ -136,6 +139,7 @@ async fn write(
             // The reader ends the link, once it has read what the far end sent before it closed.
             return std::future::pending().await;
         }
+        escorts.iter().for_each(Escort::arrive);
         queued.fetch_sub(weight, Ordering::Relaxed);
     }
 }

@@ -15,6 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::link::{Input, LinkId, LinkTask, Outgoing, accept};
 use crate::listen::Transports;
+use crate::protocol::Escort;
 use crate::{Dropped, Local};
 
 /// What may wait for one member. A slower one loses frames, and delays nobody else.
@@ -57,6 +58,8 @@ struct Entry {
     greeted: bool,
     bare: bool,
     introduced: BTreeSet<GroupId>,
+    /// Which process of the peer is at the far end, and when that was learned.
+    run: Option<(i64, Millis)>,
 }
 
 impl Links {
@@ -136,14 +139,22 @@ impl Links {
     }
 
     pub(super) fn send(&mut self, link: LinkId, group: &GroupId, to: Option<&PeerId>, message: &Message) {
-        self.send_body(link, group, to, message.kind(), message.to_bytes());
+        self.send_body(link, group, to, message.kind(), message.to_bytes(), None);
     }
 
-    pub(super) fn send_body(&mut self, link: LinkId, group: &GroupId, to: Option<&PeerId>, kind: Kind, body: Bytes) {
+    pub(super) fn send_body(
+        &mut self,
+        link: LinkId,
+        group: &GroupId,
+        to: Option<&PeerId>,
+        kind: Kind,
+        body: Bytes,
+        escort: Option<Escort>,
+    ) {
         let Some(entry) = self.links.get(&link) else { return };
         let (from, stamp) = (self.local.id().clone(), self.local.passing_stamp());
         let envelope = Envelope { version: VERSION, group: group.clone(), kind, from, to: to.cloned(), stamp, body };
-        let outgoing = Outgoing { envelope, bare: entry.bare && kind != Kind::ChannelHello };
+        let outgoing = Outgoing { envelope, bare: entry.bare && kind != Kind::ChannelHello, escort };
         let room = if entry.peer.is_some() { QUEUE_BYTES } else { STRANGER_QUEUE_BYTES };
         if outgoing.weight() > MAX_FRAME_BYTES {
             self.local.count(Dropped::Oversized);
@@ -156,12 +167,8 @@ impl Links {
     }
 
     pub(super) fn close(&mut self, link: LinkId) {
-        let Some(entry) = self.links.remove(&link) else { return };
-        entry.task.abort();
-        let Some(peer) = entry.peer else { return };
-        self.peers.entry(peer.clone()).or_default().retain(|&other| other != link);
-        self.peers.retain(|_, links| !links.is_empty());
-        self.changes.push(peer);
+        self.links.get(&link).inspect(|entry| entry.task.abort());
+        self.retire(link);
     }
 
     pub(super) fn close_peer(&mut self, peer: &PeerId) {
@@ -229,6 +236,26 @@ impl Links {
         entry.attested.clone().filter(|_| !std::mem::replace(&mut entry.greeted, true))
     }
 
+    /// Notes which of its peer's processes is on `link`. Gives the links that lead to another, each with when that
+    /// was learned, if later than for this link.
+    pub(super) fn note_run(&mut self, link: LinkId, run: i64, now: Millis) -> Vec<(LinkId, Option<Millis>)> {
+        let Some(entry) = self.links.get_mut(&link) else { return Vec::new() };
+        let ((_, learned), peer) = (*entry.run.get_or_insert((run, now)), entry.peer.clone());
+        let other = |&id: &LinkId| {
+            let (_, at) = self.links[&id].run.filter(|(other, _)| *other != run)?;
+            Some((id, ((at, id) > (learned, link)).then_some(at)))
+        };
+        peer.and_then(|peer| self.peers.get(&peer)).into_iter().flatten().filter_map(other).collect()
+    }
+
+    /// Sends nothing more on a link, which closes once its queue is written.
+    pub(super) fn retire(&mut self, link: LinkId) {
+        let Some(peer) = self.links.remove(&link).and_then(|entry| entry.peer) else { return };
+        self.peers.entry(peer.clone()).or_default().retain(|&other| other != link);
+        self.peers.retain(|_, links| !links.is_empty());
+        self.changes.push(peer);
+    }
+
     pub(super) fn allow_bare(&mut self, link: LinkId, bare: bool) {
         self.links.entry(link).and_modify(|entry| entry.bare = bare);
     }
@@ -255,6 +282,7 @@ impl Links {
             greeted: false,
             bare: false,
             introduced: BTreeSet::new(),
+            run: None,
         };
         (id, self.links.entry(id).or_insert(entry))
     }

@@ -61,6 +61,7 @@ impl Circle {
             if heard.joined || first_on_link || rumor.hops > 1 {
                 self.introduce(host, link, Some(from), 1);
             }
+            self.read_clock(host, link, from);
         }
         if heard.fresh {
             let hops = if heard.joined && heard.peer == *from {
@@ -70,7 +71,7 @@ impl Circle {
             };
             let others = self.view.linked().map(|member| member.id()).filter(|id| *id != from && **id != heard.peer);
             let others: Vec<_> = others.filter(|_| hops > 0).cloned().collect();
-            self.send_all(host, &others, &Message::Rumor(Rumor { hops, ..rumor }));
+            self.send_all(host, &others, &Message::Rumor(Rumor { hops, ..rumor }), None);
         }
         Ok(())
     }
@@ -143,6 +144,7 @@ impl Circle {
             linked: member.linked,
             attested: host.links.to_peer(member.id()).is_some_and(|link| host.links.attested(link).is_some()),
             suspect: self.view.suspects(member.id()),
+            skew: host.local.time(|time, _| time.skew(Some(member.id()))),
         };
         self.view.members().map(status).collect()
     }
@@ -196,7 +198,7 @@ pub(super) fn read_ad(signed: &Bytes) -> Option<PeerAd> {
     PeerAd::from_bytes(&SignedAd::from_bytes(signed).ok()?.ad).ok()
 }
 
-/// Nothing waits for these flushes. If one fails, so does every later write, which is where the user is told.
+/// Nothing waits for these flushes. A store that cannot flush keeps trying, and refuses the user's own writes.
 fn store(host: &Host, fill: impl FnOnce(&mut Batch)) {
     let mut batch = Batch::default();
     fill(&mut batch);

@@ -1,6 +1,7 @@
 //! The task that holds a node's state. It performs what membership and gossip decide.
 
 mod circle;
+mod clocks;
 mod gossip;
 mod link;
 mod links;
@@ -13,12 +14,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use as_gossip::{Bucket, Trail, Wants};
+use as_gossip::{Bucket, Trail};
 use as_membership::Admitted;
 use as_store::{Batch, Flush, Store};
 use as_wire::ad::Endpoint;
 use as_wire::message::Message;
 use as_wire::{Bytes, GroupId, Millis, PeerId};
+use rand::RngExt;
 use rand::rngs::StdRng;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
@@ -29,7 +31,7 @@ use self::link::Input;
 use self::links::Links;
 use self::replay::Replay;
 use crate::listen::{Listening, Transports};
-use crate::protocol::Outlet;
+use crate::protocol::{Escort, Outlet};
 use crate::saved::{Seat, seat_key};
 use crate::{Error, Local, MemberStatus, Trouble};
 
@@ -48,9 +50,10 @@ pub(crate) enum Command {
 
 pub(crate) enum GroupCommand {
     Register(Outlet, Pin<Box<dyn Future<Output = ()> + Send>>),
-    Publish { stream: String, items: Vec<Bytes>, tracking: Option<(Wants, u64)> },
+    Publish { stream: String, items: Vec<Bytes>, token: Option<u64>, escort: Option<Escort> },
     Forward { stream: String, items: Vec<Bytes>, trail: Trail },
     Send(PeerId, Message),
+    Probe(PeerId),
     Admitted { deadline: Millis, reply: oneshot::Sender<Result<(), Trouble>> },
     Members(oneshot::Sender<Vec<MemberStatus>>),
     Sample(usize, oneshot::Sender<Vec<PeerId>>),
@@ -88,6 +91,8 @@ struct Host {
     links: Links,
     advertised: Vec<Endpoint>,
     plain: bool,
+    /// Tells this process from any other with the same key.
+    run: i64,
     /// Answers to digests, which the protocols are still putting together.
     answers: JoinSet<Option<(GroupId, PeerId, Message)>>,
 }
@@ -96,7 +101,7 @@ impl Driver {
     pub(crate) fn spawn(
         local: Arc<Local>,
         store: Arc<dyn Store>,
-        rng: StdRng,
+        mut rng: StdRng,
         transports: Transports,
         listening: Listening,
         plain: bool,
@@ -104,7 +109,8 @@ impl Driver {
     ) -> AbortHandle {
         let (sender, inputs) = mpsc::channel(INPUTS);
         let links = Links::new(local.clone(), transports, listening.listeners, sender);
-        let host = Host { local, store, rng, links, advertised: listening.advertised, plain, answers: JoinSet::new() };
+        let (run, advertised) = (rng.random(), listening.advertised);
+        let host = Host { local, store, rng, links, advertised, plain, run, answers: JoinSet::new() };
         let strangers = Bucket::new(2_000, 1_000);
         let driver =
             Self { circles: BTreeMap::new(), host, replay: Replay::default(), strangers, protocols: JoinSet::new() };
@@ -129,6 +135,10 @@ impl Driver {
                 Some(input) = inputs.recv() => self.handle_input(input),
             }
             self.settle();
+            if self.host.local.halted.get().is_some() {
+                // Its protocols say no more, since whatever they say is in another process's name.
+                return;
+            }
         };
 
         drop(inputs);
@@ -169,8 +179,13 @@ impl Driver {
                         self.protocols.spawn(task);
                         circle.register(host, outlet);
                     }
-                    GroupCommand::Publish { stream, items, tracking } => circle.publish(host, stream, items, tracking),
-                    GroupCommand::Forward { stream, items, trail } => circle.spread(host, stream, items, trail, None),
+                    GroupCommand::Publish { stream, items, token, escort } => {
+                        circle.publish(host, stream, items, token, escort)
+                    }
+                    GroupCommand::Forward { stream, items, trail } => {
+                        circle.spread(host, stream, items, trail, None, None)
+                    }
+                    GroupCommand::Probe(member) => circle.view.probe(&member, host.local.now(), &mut host.rng),
                     GroupCommand::Send(to, message) => circle.send(host, &to, &message),
                     GroupCommand::Admitted { deadline, reply } => circle.waiting.push((deadline, reply)),
                     GroupCommand::Members(reply) => _ = reply.send(circle.statuses(host)),
@@ -185,6 +200,7 @@ impl Driver {
     }
 
     fn tick(&mut self) {
+        self.host.local.tick();
         let now = self.host.local.now();
         self.circles.values_mut().for_each(|circle| circle.tick(&mut self.host));
         self.replay.sweep(now.wall);

@@ -11,7 +11,7 @@ use super::circle::PEERS;
 use super::link::{Input, LinkId};
 use super::members::read_ad;
 use super::replay::MAX_AGE;
-use crate::{Dropped, Trouble};
+use crate::{CLOCK_PIPE, Dropped, Error, Reading, Trouble};
 
 impl Driver {
     pub(super) fn handle_input(&mut self, input: Input) {
@@ -53,24 +53,43 @@ impl Driver {
             self.refuse(link, envelope, &message, Refusal::WrongGroup);
             return Err(Dropped::WrongGroup);
         };
+        let is_member = circle.view.member(from).is_some();
+        let is_recent = |wall| (wall - MAX_AGE..=wall + DRIFT).contains(&envelope.stamp.millis);
         if from == me {
             // A seed list that is shared by a whole fleet names this peer too.
             host.links.dialled(link).into_iter().for_each(|contact| circle.view.handle_found(contact, me));
-            if let (None, Message::Rumor(_)) = (host.links.dialled(link), message) {
-                host.links.send(link, &circle.id, None, &Message::Ack(Ack::new(0, None)));
+            match (host.links.dialled(link), message) {
+                (None, Message::Rumor(_)) => {
+                    host.links.send(link, &circle.id, None, &Message::Ack(Ack::new(host.run, None)))
+                }
+                (Some(_), Message::Ack(ack)) if ack.nonce != host.run && is_recent(now.wall) => {
+                    _ = host.local.halted.set(Error::Duplicate);
+                }
+                _ => {}
             }
             return Ok(());
         }
-        // A refusal is read whatever its stamp, since the clock may be what it is about. It changes no state.
+        // A peer that is alone, and hears of the time that its own system shows, was wrong not to follow that.
+        if !is_recent(now.wall)
+            && is_recent(now.wall + host.local.skew())
+            && circle.view.linked().next().is_none()
+            && host.local.time(|time, _| time.trust_system())
+        {
+            circle.sign_ad(host);
+            return self.receive(link, envelope);
+        }
+        // A refusal is read whatever its stamp, since the clock may be what it is about.
         if let Message::PipeData(pipe) = &message
             && pipe.capability == REFUSAL_PIPE
         {
             let refusal = Refusal::from_bytes(&pipe.payload).map_err(|error| Dropped::from(&error))?;
+            if refusal == Refusal::Duplicate && is_member && is_recent(now.wall) {
+                _ = host.local.halted.set(Error::Duplicate);
+            }
             circle.note_trouble(Trouble::Refused(host.links.endpoint(link).ok_or(Dropped::Stranger)?, refusal));
             return Ok(());
         }
-        let is_member = circle.view.member(from).is_some();
-        if !(now.wall - MAX_AGE..=now.wall + DRIFT).contains(&envelope.stamp.millis) {
+        if !is_recent(now.wall) {
             if is_member {
                 let minutes = (envelope.stamp.millis - now.wall).abs() / 60_000;
                 host.local.notice(format!("dropping frames from {from}: its clock is {minutes} minutes from this one"));
@@ -120,6 +139,10 @@ impl Driver {
             _ if !is_member => return Err(Dropped::Stranger),
             Message::Ping(_) | Message::PingReq(_) | Message::Ack(_) => {
                 circle.view.handle_probe(from, message, now, &mut host.rng);
+            }
+            Message::PipeData(pipe) if pipe.capability == CLOCK_PIPE && !host.plain => {
+                let reading = Reading::from_bytes(&pipe.payload).map_err(|error| Dropped::from(&error))?;
+                circle.handle_reading(host, link, from, &reading);
             }
             _ => circle.handle_traffic(host, from.clone(), message, envelope.body.len())?,
         }

@@ -5,9 +5,13 @@ use std::sync::Arc;
 
 use as_node::{Group, Receipt};
 use as_store::{Batch, Flush, Store};
+use as_wire::message::Message;
+use as_wire::{PeerId, Wire};
 
+use super::takes::Race;
+use crate::Error;
+use crate::outcome::Ending;
 use crate::spaces::Reply;
-use crate::{Error, Outcome};
 
 pub(super) struct Acks {
     group: Group,
@@ -18,10 +22,15 @@ pub(super) struct Acks {
     /// What waits for this turn's commit.
     due: Vec<Due>,
     flushes: VecDeque<(Flush, Vec<Due>)>,
+    /// How many changes were acknowledged with no other copy, how many of those have one now, and the difference
+    /// as the store has it.
+    lone: i64,
+    copied: i64,
+    saved: i64,
 }
 
 struct Write {
-    writers: Vec<Reply<u8>>,
+    writers: Vec<(Reply<u8>, usize)>,
     flushed: bool,
     /// Whether another member has a copy, once that is known.
     copied: Option<bool>,
@@ -30,22 +39,26 @@ struct Write {
 pub(super) enum Due {
     Write(u64),
     Receipt(Receipt, bool),
-    Outcome(Reply<Option<Outcome>>, Result<Outcome, Error>),
+    Outcome(Reply<Option<Ending>>, Ending),
+    Start(Box<Race>),
+    Send(PeerId, Message),
 }
 
 impl Acks {
-    pub(super) fn new(group: Group, store: Arc<dyn Store>) -> Self {
-        Self { group, store, last_token: 0, writes: BTreeMap::new(), due: Vec::new(), flushes: VecDeque::new() }
+    pub(super) fn load(group: Group, store: Arc<dyn Store>) -> Result<Self, Error> {
+        let saved = store.get(key(&group).as_bytes())?.and_then(|bytes| i64::from_bytes(&bytes).ok()).unwrap_or(0);
+        let (last_token, writes, due, flushes, copied) = Default::default();
+        Ok(Self { group, store, last_token, writes, due, flushes, lone: saved, copied, saved })
     }
 
     /// A token for a publication. Its writers are answered once it is flushed here and reported on from elsewhere.
-    pub(super) fn open(&mut self, writers: Vec<Reply<u8>>) -> u64 {
-        self.last_token += 1;
-        if !writers.is_empty() {
+    pub(super) fn open(&mut self, writers: Vec<(Reply<u8>, usize)>) -> Option<u64> {
+        (!writers.is_empty()).then(|| {
+            self.last_token += 1;
             self.writes.insert(self.last_token, Write { writers, flushed: false, copied: None });
             self.due.push(Due::Write(self.last_token));
-        }
-        self.last_token
+            self.last_token
+        })
     }
 
     pub(super) fn after_flush(&mut self, due: Due) {
@@ -53,8 +66,9 @@ impl Acks {
     }
 
     /// Ends a turn.
-    pub(super) fn commit(&mut self, batch: Batch) {
-        if !batch.changes.is_empty() || !self.due.is_empty() {
+    pub(super) fn commit(&mut self, mut batch: Batch) {
+        if !batch.changes.is_empty() || !self.due.is_empty() || self.saved > self.uncopied() {
+            self.save_count(&mut batch);
             self.flushes.push_back((self.store.commit(batch), std::mem::take(&mut self.due)));
         }
     }
@@ -63,18 +77,50 @@ impl Acks {
         self.update(token, |write| write.copied = Some(stored));
     }
 
-    /// Waits for the oldest flush, and answers what waited for it. Cancel safe.
-    pub(super) async fn next_flush(&mut self) -> Result<(), Error> {
+    /// How many changes exist only on this peer.
+    pub(super) fn uncopied(&self) -> i64 {
+        self.lone - self.copied
+    }
+
+    /// What a member is to say once it has pulled and flushed all that is here now, if that matters.
+    pub(super) fn lone(&self) -> Option<i64> {
+        (self.uncopied() > 0).then_some(self.lone)
+    }
+
+    pub(super) fn handle_copied(&mut self, lone: i64) {
+        self.copied = if (self.copied..=self.lone).contains(&lone) { lone } else { self.copied };
+    }
+
+    /// Waits for the oldest flush, and answers what waited for it. Gives the takes that may start. Cancel safe.
+    pub(super) async fn next_flush(&mut self) -> Result<Vec<Race>, Error> {
         let Some((flush, _)) = self.flushes.front_mut() else { return std::future::pending().await };
-        flush.await?;
+        let fault = match flush.await.map_err(Error::from) {
+            Err(error) if !error.is_unwritable() => return Err(error),
+            flushed => flushed.err(),
+        };
+        let mut starts = Vec::new();
         for due in self.flushes.pop_front().into_iter().flat_map(|(_, due)| due) {
-            match due {
-                Due::Write(token) => self.update(token, |write| write.flushed = true),
-                Due::Receipt(receipt, whole) => self.group.confirm_stored(&receipt, whole && self.store.is_durable()),
-                Due::Outcome(reply, outcome) => _ = reply.send(outcome.map(Some)),
+            match (due, &fault) {
+                (Due::Receipt(receipt, whole), _) => {
+                    self.group.confirm_stored(&receipt, whole && fault.is_none() && self.store.is_durable());
+                }
+                (Due::Write(token), Some(fault)) => {
+                    let writers = self.writes.remove(&token).into_iter().flat_map(|write| write.writers);
+                    writers.for_each(|(writer, _)| _ = writer.send(Err(fault.clone())));
+                }
+                (due, Some(_)) => self.due.push(due),
+                (Due::Write(token), None) => self.update(token, |write| write.flushed = true),
+                (Due::Outcome(reply, ending), None) => _ = reply.send(Ok(Some(ending))),
+                (Due::Start(race), None) => starts.push(*race),
+                (Due::Send(member, message), None) => self.group.send(member, message),
             }
         }
-        Ok(())
+        Ok(starts)
+    }
+
+    /// Whether something waits for a commit that has not been made.
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.due.is_empty()
     }
 
     /// Answers everything, without waiting for other members.
@@ -83,19 +129,30 @@ impl Acks {
             self.next_flush().await?;
         }
         self.writes.keys().copied().collect::<Vec<_>>().into_iter().for_each(|token| self.handle_stored(token, false));
+        let mut batch = Batch::default();
+        self.save_count(&mut batch);
+        drop(self.store.commit(batch));
         Ok(())
+    }
+
+    fn save_count(&mut self, batch: &mut Batch) {
+        if std::mem::replace(&mut self.saved, self.lone - self.copied) != self.saved {
+            batch.put(key(&self.group), self.saved.to_bytes());
+        }
     }
 
     fn update(&mut self, token: u64, change: impl FnOnce(&mut Write)) {
         let Some(write) = self.writes.get_mut(&token) else { return };
         change(write);
         if let (true, Some(copied)) = (write.flushed, write.copied) {
-            let copies = u8::from(self.store.is_durable()) + u8::from(copied);
-            self.writes
-                .remove(&token)
-                .into_iter()
-                .flat_map(|it| it.writers)
-                .for_each(|writer| _ = writer.send(Ok(copies)));
+            for (writer, changes) in self.writes.remove(&token).into_iter().flat_map(|write| write.writers) {
+                self.lone += if copied { 0 } else { changes as i64 };
+                _ = writer.send(Ok(u8::from(self.store.is_durable()) + u8::from(copied)));
+            }
         }
     }
+}
+
+fn key(group: &Group) -> String {
+    format!("uncopied/{}", group.id())
 }

@@ -8,9 +8,10 @@ use tokio::time::Instant;
 
 use super::acks::{Acks, Due};
 use super::deadline;
+use crate::Error;
+use crate::outcome::Ending;
 use crate::replica::{Phase, Replica};
 use crate::spaces::Reply;
-use crate::{Error, Outcome};
 
 /// A wire-3 member relays a result and its completion apart, so the result may come this much later.
 const STRAGGLER: Duration = Duration::from_secs(2);
@@ -28,11 +29,11 @@ pub(super) struct Callers {
 
 struct Caller {
     wait: bool,
-    reply: Reply<Option<Outcome>>,
+    reply: Reply<Option<Ending>>,
 }
 
 impl Callers {
-    pub(super) fn add(&mut self, task: EntryId, wait: bool, reply: Reply<Option<Outcome>>) {
+    pub(super) fn add(&mut self, task: EntryId, wait: bool, reply: Reply<Option<Ending>>) {
         if self.waiting.len() > 2 * self.cleared + 1024 {
             self.waiting.retain(|_, callers| callers.iter().any(|caller| !caller.reply.is_closed()));
             self.cleared = self.waiting.len();
@@ -52,19 +53,20 @@ impl Callers {
     pub(super) fn serve(&mut self, replica: &mut Replica, stragglers: bool, acks: &mut Acks) -> Result<(), Error> {
         let now = Instant::now();
         self.woken.extend(self.bare.iter().filter(|(_, until)| **until <= now).map(|(&task, _)| task));
-        for task in std::mem::take(&mut self.woken) {
-            let Some(callers) = self.waiting.remove(&task) else { continue };
+        for asked in std::mem::take(&mut self.woken) {
+            let Some(callers) = self.waiting.remove(&asked) else { continue };
+            let task = replica.head(asked)?;
             let results = replica.results(task).into_iter().map(|id| replica.row(id)).collect::<Result<Vec<_>, _>>()?;
             let outcome = match replica.phase(task) {
-                _ if !results.is_empty() => Some(Outcome::of_results(&results)),
+                _ if !results.is_empty() => Some(Ending::Results(results)),
                 Phase::Completed
                     if stragglers && now < *self.bare.entry(task).or_insert_with(|| deadline(STRAGGLER)) =>
                 {
                     None
                 }
-                Phase::Completed => Some(Ok(Outcome::Done(Vec::new()))),
-                Phase::Withdrawn | Phase::Superseded => Some(Ok(Outcome::Cancelled)),
-                Phase::Expired => Some(Ok(Outcome::Expired)),
+                Phase::Completed => Some(Ending::Results(results)),
+                Phase::Withdrawn | Phase::Superseded => Some(Ending::Cancelled),
+                Phase::Expired => Some(Ending::Expired),
                 _ => None,
             };
             for caller in callers {

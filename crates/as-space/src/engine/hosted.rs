@@ -1,45 +1,82 @@
 //! One space in the engine: its replica, who waits on it, and what it has to publish.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use as_node::{Group, Wants};
+use as_node::{Departure, Group};
 use as_store::Store;
-use as_wire::space::Claim;
-use as_wire::{Bytes, EntryId, Millis};
+use as_wire::message::Message;
+use as_wire::space::{Claim, Record};
+use as_wire::{Bytes, EntryId, Millis, PeerId};
 use tokio::time::Instant;
+use tokio_util::sync::DropGuard;
 
-use super::STREAM;
-use super::acks::Acks;
+use super::acks::{Acks, Due};
+use super::advert::Advert;
 use super::callers::Callers;
-use super::matches::Matches;
+use super::desk::Desk;
+use super::election::Election;
+use super::limits::Limits;
+use super::matches::{Judge, Matches};
 use super::pulls::Pulls;
 use super::rivals::Rivals;
-use super::takes::{Queue, Race, Races};
+use super::takers::Takers;
+use super::takes::Race;
+use super::{STREAM, deadline};
 use crate::check::Checked;
+use crate::dispatch::{Supply, TagTest};
 use crate::events::Subscriber;
-use crate::replica::{Change, Order, Phase, Replica, Row};
+use crate::replica::{Change, Link, Order, Phase, RELEASE_BID, Replica, Row};
 use crate::sign::Own;
 use crate::spaces::Reply;
-use crate::{Error, EventKind};
+use crate::{Entry, Error, EventKind, Limit, SpaceSettings};
 
 /// A publication is cut between transactions once it is this large.
 const PARCEL_BYTES: usize = 512 << 10;
 
 pub(super) struct Hosted {
     pub(super) group: Group,
+    pub(super) judge: Judge,
     pub(super) name: String,
+    pub(super) settings: SpaceSettings,
+    pub(super) shard: Vec<TagTest>,
     pub(super) replica: Replica,
-    pub(super) queues: Vec<Queue>,
+    /// When its founder lease ends.
+    pub(super) writable_until: Millis,
+    pub(super) advert: Advert,
+
     pub(super) readers: Vec<Reader>,
     pub(super) subscribers: Vec<Subscriber>,
     pub(super) callers: Callers,
+
+    pub(super) takers: Takers,
+    pub(super) supplies: Vec<(PeerId, Supply)>,
+    /// Claims that wait for rivals, each with when that ends.
+    settling: VecDeque<(Instant, Race)>,
+    /// The takes that run here. Dropping one's guard tells its holder that it is over.
+    pub(super) holds: BTreeMap<EntryId, (Claim, DropGuard)>,
+    /// Entries of an auction that have just been bid for.
+    pub(super) bids: Vec<EntryId>,
+    pub(super) desk: Desk,
+    pub(super) granting: bool,
+    pub(super) limits: Limits,
     pub(super) rivals: Rivals,
-    /// The newest entry in the store at the start. Others may have finished it since, or any before it.
-    pub(super) inherited: Order,
-    /// Whether another peer has ever claimed here.
-    pub(super) contested: bool,
+    /// How long a new entry with a key is withheld, in case its twin is on the way.
+    pub(super) twin_wait: Duration,
+
     parcels: Vec<Parcel>,
+    /// What to send once the parcels have gone.
+    pub(super) outbox: Vec<(PeerId, Message)>,
+}
+
+/// What holds for every space in one turn.
+pub(super) struct Turn<'a> {
+    pub(super) election: &'a Election,
+    pub(super) pulls: &'a Pulls,
+    pub(super) settle: Duration,
+    pub(super) woken: bool,
+    pub(super) faulted: bool,
 }
 
 /// Waits for a number of matches.
@@ -55,136 +92,61 @@ pub(super) struct Reader {
 pub(super) struct Parcel {
     items: Vec<Bytes>,
     bytes: usize,
-    pub(super) writers: Vec<Reply<u8>>,
+    /// Each with how many changes it made.
+    pub(super) writers: Vec<(Reply<u8>, usize)>,
+    /// Claims that must wait for rivals, and those that need only leave the process.
     pub(super) races: Vec<Race>,
+    pub(super) starts: Vec<Race>,
 }
 
 impl Hosted {
-    pub(super) fn new(group: Group, store: Arc<dyn Store>, name: &str, fields: Vec<String>) -> Self {
+    pub(super) fn new(group: Group, store: Arc<dyn Store>, judge: Judge, name: &str, settings: SpaceSettings) -> Self {
+        let shard: Vec<_> = settings.shard.iter().map(|test| TagTest::parse(test)).collect();
         Self {
-            replica: Replica::new(store, group.id(), name, fields),
-            rivals: Rivals::new(group.local().id().clone()),
-            group,
-            name: name.into(),
-            queues: Vec::new(),
+            replica: Replica::new(store, group.id(), name, settings.index.clone()).sharded(judge.local.id(), &shard),
+            writable_until: if settings.read_only { Millis::MIN } else { Millis::MAX },
+            advert: Advert::default(),
             readers: Vec::new(),
             subscribers: Vec::new(),
             callers: Callers::default(),
-            inherited: Order::FIRST,
-            contested: false,
+            takers: Takers::new(judge.local.random(rand::Rng::next_u32)),
+            supplies: Vec::new(),
+            settling: VecDeque::new(),
+            holds: BTreeMap::new(),
+            bids: Vec::new(),
+            desk: Desk::new(judge.clone()),
+            granting: false,
+            limits: Limits::default(),
+            rivals: Rivals::default(),
+            twin_wait: Duration::ZERO,
             parcels: Vec::new(),
+            outbox: Vec::new(),
+            name: name.into(),
+            group,
+            judge,
+            settings,
+            shard,
         }
-    }
-
-    pub(super) fn load(&mut self, id: EntryId, row: Row, now: Millis) -> Result<(), Error> {
-        self.inherited = self.inherited.max(row.record().map_or(Order::FIRST, Order::of));
-        self.replica.load(id, row, now)
     }
 
     /// Merges a member's item, and says whether it was news.
     pub(super) fn absorb(&mut self, checked: &Checked, now: Millis) -> Result<bool, Error> {
         let item = checked.item();
         let stamps = item.state.iter().flat_map(|state| [&state.record.issued, &state.lease_stamp]);
-        stamps
-            .chain(item.claim.iter().map(|it| &it.claim.stamp))
-            .max()
-            .iter()
-            .for_each(|it| self.group.local().observe(it));
-        let changed = self.replica.merge(checked, now)?;
-        if let Some(signed) = item.claim.as_ref().filter(|_| item.state.is_none())
-            && let Some(record) = self.replica.row(item.id)?.record()
-        {
-            self.rivals.note(&record.schema, signed.claim.holder.peer());
-        }
-        Ok(changed)
+        stamps.chain(item.claim.iter().map(|it| &it.claim.stamp)).max().inspect(|it| self.judge.local.observe(it));
+        item.claim.as_ref().inspect(|it| self.rivals.note(it.claim.holder.peer(), self.judge.local.id()));
+        self.replica.merge(checked, now)
     }
 
     /// Merges this peer's own items, which reach the store and the other members together. Gives their parcel.
     pub(super) fn transact(&mut self, items: Vec<Own>) -> Result<&mut Parcel, Error> {
-        let now = self.group.local().wall();
+        let now = self.judge.local.wall();
         let merge = |checked: Checked| self.replica.merge(&checked, now).map(|_| checked.item().encode());
         let deltas = items.into_iter().map(Checked::from).map(merge).collect::<Result<_, _>>()?;
         Ok(self.pack(deltas))
     }
 
-    /// Publishes what stands against a member's claim, if anything does, since it may not know.
-    pub(super) fn contest(&mut self, claim: &Claim) -> Result<(), Error> {
-        let row = self.replica.row(claim.entry)?;
-        if row.claim().is_some_and(|stored| !stored.is_same_take(claim)) || row.is_withdrawn() {
-            let ids = self.replica.with_results(claim.entry).into_iter();
-            let deltas = ids.map(|id| self.replica.delta(id)).collect::<Result<_, _>>()?;
-            self.pack(deltas);
-        }
-        Ok(())
-    }
-
-    /// Tells whoever waits on this space what the turn has changed, and serves its takers.
-    pub(super) async fn serve(&mut self, pulls: &Pulls, acks: &mut Acks, settle: Duration) -> Result<(), Error> {
-        self.spread_changes();
-        self.serve_readers()?;
-        self.serve_takers(pulls, settle).await?;
-        self.spread_changes();
-        self.callers.serve(&mut self.replica, pulls.has_plain_partner(), acks)
-    }
-
-    pub(super) fn publish(&mut self, acks: &mut Acks, races: &mut Races, settle: Duration) {
-        for parcel in self.parcels.drain(..) {
-            let wants = Wants { seen: !parcel.races.is_empty(), stored: !parcel.writers.is_empty() };
-            let token = acks.open(parcel.writers);
-            races.open(token, parcel.races, settle);
-            self.group.publish_tracked(&format!("{STREAM}{}", self.name), parcel.items, wants, token);
-        }
-    }
-
-    pub(super) fn announce(&mut self, kind: EventKind, row: &Row) {
-        self.subscribers.retain(|subscriber| subscriber.offer(kind, row));
-    }
-
-    pub(super) fn next_wake(&self, settling: bool) -> Option<Instant> {
-        let reader =
-            |reader: &Reader| if reader.matches.wants_scan(reader.count) { Instant::now() } else { reader.deadline };
-        let queues = self.queues.iter().filter_map(|queue| queue.next_wake(settling));
-        self.readers.iter().map(reader).chain(queues).chain(self.callers.next_wake()).min()
-    }
-
-    pub(super) fn is_unused(&self) -> bool {
-        let waited_on = self.queues.len() + self.readers.len() + self.subscribers.len() > 0 || !self.callers.is_empty();
-        self.replica.len() == 0 && self.replica.cached_bytes() == 0 && !waited_on
-    }
-
-    pub(super) fn spread_changes(&mut self) {
-        for Change { id, row, from, to, retaken } in self.replica.poll_changes() {
-            if !to.is_live() {
-                self.callers.wake(id);
-            }
-            let Some(record) = row.record() else { continue };
-            if (from == Phase::Available) != (to == Phase::Available) {
-                let waiting = self
-                    .queues
-                    .iter_mut()
-                    .map(|it| &mut it.matches)
-                    .chain(self.readers.iter_mut().map(|it| &mut it.matches));
-                waiting.for_each(|matches| matches.update(record, to == Phase::Available));
-            }
-            if self.subscribers.is_empty() {
-                continue;
-            }
-            let elsewhere = row.claim().is_some_and(|claim| claim.holder.peer() != *self.group.local().id());
-            let events = [
-                (EventKind::Written, from == Phase::Unwritten && to.is_live()),
-                (EventKind::Taken, to == Phase::Claimed && elsewhere && (retaken || from == Phase::Unwritten)),
-                (EventKind::Completed, to == Phase::Completed && from != to),
-                (
-                    EventKind::Expired,
-                    from.is_live() && matches!(to, Phase::Expired | Phase::Withdrawn | Phase::Superseded),
-                ),
-                (EventKind::Reappeared, matches!(from, Phase::Claimed | Phase::Waiting) && to == Phase::Available),
-            ];
-            events.into_iter().filter(|(_, happened)| *happened).for_each(|(kind, _)| self.announce(kind, &row));
-        }
-    }
-
-    fn pack(&mut self, deltas: Vec<Bytes>) -> &mut Parcel {
+    pub(super) fn pack(&mut self, deltas: Vec<Bytes>) -> &mut Parcel {
         if self.parcels.last().is_none_or(|parcel| parcel.bytes >= PARCEL_BYTES) {
             self.parcels.push(Parcel::default());
         }
@@ -194,8 +156,134 @@ impl Hosted {
         parcel
     }
 
+    /// Tells whoever waits on this space what the turn has changed, and serves its takers.
+    pub(super) async fn serve(&mut self, turn: &Turn<'_>, acks: &mut Acks) -> Result<(), Error> {
+        self.spread_changes()?;
+        self.serve_readers()?;
+        while let Some((_, race)) = self.settling.pop_front_if(|(settled, _)| *settled <= Instant::now()) {
+            self.decide(race)?;
+        }
+        self.serve_takers(turn).await?;
+        self.callers.serve(&mut self.replica, turn.pulls.has_plain_partner(), acks)
+    }
+
+    pub(super) fn publish(&mut self, turn: &Turn<'_>, acks: &mut Acks) -> Result<(), Error> {
+        for Parcel { items, writers, races, starts, .. } in std::mem::take(&mut self.parcels) {
+            let departure = (!starts.is_empty() && turn.election.has_company()).then(Departure::default);
+            self.group.publish_tracked(&format!("{STREAM}{}", self.name), items, acks.open(writers), departure.clone());
+            self.settling.extend(races.into_iter().map(|race| (deadline(turn.settle), race)));
+            // A task that kills this process must still spend its attempt, so its claim is sent or flushed first.
+            for race in starts {
+                match &departure {
+                    Some(departure) => self.start(race, Some(departure.clone()))?,
+                    None => acks.after_flush(Due::Start(Box::new(race))),
+                }
+            }
+        }
+        self.outbox.drain(..).for_each(|(member, message)| self.group.send(member, message));
+        Ok(())
+    }
+
+    /// Tests again the entries whose blocks were missing.
+    pub(super) fn revisit(&mut self) -> Result<(), Error> {
+        self.readers.iter_mut().try_for_each(|reader| reader.matches.revisit(&mut self.replica))?;
+        self.desk.revisit(&mut self.replica)
+    }
+
+    pub(super) fn announce(&mut self, kind: EventKind, row: &Row) {
+        self.subscribers.retain(|subscriber| subscriber.offer(kind, row, &self.judge));
+    }
+
+    pub(super) fn is_writable(&self) -> Result<(), Error> {
+        let writable = self.writable_until == Millis::MAX || self.judge.local.wall() < self.writable_until;
+        writable.then_some(()).ok_or_else(|| Error::ReadOnly(self.name.clone()))
+    }
+
+    /// `turned` is when the last turn began.
+    pub(super) fn next_wake(&self, turned: Instant) -> Option<Instant> {
+        let reader =
+            |reader: &Reader| if reader.matches.wants_scan(reader.count) { Instant::now() } else { reader.deadline };
+        let timers = [
+            self.callers.next_wake(),
+            self.takers.next_wake(turned),
+            self.settling.front().map(|(settled, _)| *settled),
+            self.desk.next_wake(self.granting),
+            self.limits.next_wake(),
+            (!self.bids.is_empty()).then(Instant::now),
+        ];
+        self.readers.iter().map(reader).chain(timers.into_iter().flatten()).min()
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        let waiting = self.takers.queues.len() + self.readers.len() + self.subscribers.len() > 0;
+        let idle = !waiting && self.callers.is_empty() && self.desk.is_unused() && self.writable_until == Millis::MAX;
+        self.replica.len() == 0 && self.replica.cached_bytes() == 0 && idle
+    }
+
+    pub(super) fn count_blocks(&mut self) {
+        self.replica.poll_block_uses().into_iter().for_each(|(cid, used)| self.judge.blocks.count_use(&cid, used));
+    }
+
+    pub(super) fn spread_changes(&mut self) -> Result<(), Error> {
+        self.count_blocks();
+        for change in self.replica.poll_changes() {
+            if !change.to.is_live() {
+                self.callers.wake(change.id);
+            }
+            if let Some(record) = change.row.record() {
+                self.tell_takers(&change, record)?;
+                self.tell_readers(&change, record);
+            }
+        }
+        Ok(())
+    }
+
+    fn tell_takers(
+        &mut self,
+        &Change { id, ref row, from, to, retaken }: &Change,
+        record: &Record,
+    ) -> Result<(), Error> {
+        let running = |held: &Claim| to == Phase::Claimed && row.claim().is_some_and(|claim| claim.is_same_take(held));
+        self.holds.extract_if(id..=id, |_, (held, _)| !running(held)).for_each(drop);
+        if record.schema.as_str() == Limit::SCHEMA {
+            self.limits.invalidate();
+        }
+        if retaken && row.claim().is_some_and(|claim| claim.bid != RELEASE_BID) && from != Phase::Unwritten {
+            self.limits.in_force(&mut self.replica)?;
+            self.limits.note_start(&record.schema);
+        }
+        if self.settings.auction && to == Phase::Claimed && (retaken || from == Phase::Unwritten) {
+            self.bids.push(id);
+        }
+        let (was, is) = (from == Phase::Available, to == Phase::Available);
+        if is && from == Phase::Unwritten && !self.twin_wait.is_zero() && Link::identity(record).is_some() {
+            self.desk.withhold(record, self.twin_wait);
+        } else if was != is || retaken {
+            self.desk.update(record, is);
+        }
+        Ok(())
+    }
+
+    fn tell_readers(&mut self, &Change { ref row, from, to, retaken, .. }: &Change, record: &Record) {
+        for Reader { matches, .. } in &mut self.readers {
+            if to == Phase::Available { matches.add(record) } else { matches.remove(Order::of(record)) }
+        }
+        if self.subscribers.is_empty() {
+            return;
+        }
+        let elsewhere = row.claim().is_some_and(|claim| claim.holder.peer() != *self.judge.local.id());
+        let events = [
+            (EventKind::Written, from == Phase::Unwritten && to.is_live()),
+            (EventKind::Taken, to == Phase::Claimed && elsewhere && (retaken || from == Phase::Unwritten)),
+            (EventKind::Completed, to == Phase::Completed && from != to),
+            (EventKind::Expired, from.is_live() && matches!(to, Phase::Expired | Phase::Withdrawn | Phase::Superseded)),
+            (EventKind::Reappeared, matches!(from, Phase::Claimed | Phase::Waiting) && to == Phase::Available),
+        ];
+        events.into_iter().filter(|(_, happened)| *happened).for_each(|(kind, _)| self.announce(kind, row));
+    }
+
     fn serve_readers(&mut self) -> Result<(), Error> {
-        self.readers.iter_mut().try_for_each(|reader| reader.matches.fill(&mut self.replica, reader.count))?;
+        self.readers.iter_mut().try_for_each(|it| it.matches.fill(&mut self.replica, it.count, |_| true))?;
         let now = Instant::now();
         let over = |it: &mut Reader| {
             it.matches.len() >= it.count

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use as_identity::Unverified;
-use as_node::{Dropped, Event, Receipt, Rumors};
-use as_wire::space::{Delta, SignedClaim, SyncDelta};
+use as_node::{Dropped, Event, Rumors};
+use as_wire::space::{Delta, SyncDelta};
 use as_wire::{Bytes, PeerId, Wire};
 
 use super::acks::Due;
@@ -24,8 +24,6 @@ struct Delivery {
     space: String,
     items: Vec<Result<Item, Refused>>,
     source: Source,
-    /// The claims among them whose taker waits for this peer's word.
-    races: Vec<Arc<SignedClaim>>,
     /// The positions of the items that are being verified.
     vetted: Vec<usize>,
     whole: bool,
@@ -40,9 +38,13 @@ enum Source {
 }
 
 impl Engine {
-    /// Merges the items that `events` bring. Gives the receipts to confirm as seen, and the other events.
-    pub(super) async fn absorb(&mut self, events: Vec<Event>) -> Result<(Vec<Receipt>, Vec<Event>), Error> {
+    /// Merges the items that `events` bring. Gives the other events.
+    pub(super) async fn absorb(&mut self, events: Vec<Event>) -> Result<Vec<Event>, Error> {
         let (mut deliveries, others) = self.unpack(events);
+        if self.fault.is_some() {
+            // They would only pile up in memory. A pull fetches them once the disk has room.
+            deliveries.iter_mut().for_each(|delivery| (delivery.items, delivery.whole) = (Vec::new(), false));
+        }
         let parts = self.vet(&mut deliveries)?;
 
         let mut parts = parts.into_iter();
@@ -53,22 +55,27 @@ impl Engine {
             verdicts.extend(part.await.map_err(|_| as_node::Error::Stopped)?);
         }
 
-        let (mut verdicts, mut seen, now) = (verdicts.into_iter(), Vec::new(), self.group.local().wall());
+        let (mut verdicts, now) = (verdicts.into_iter(), self.group.local().wall());
         for mut delivery in deliveries {
             let mut fresh = Vec::new();
-            for (position, verdict) in std::mem::take(&mut delivery.vetted).into_iter().zip(&mut verdicts) {
+            let mut checked: Vec<_> = std::mem::take(&mut delivery.vetted).into_iter().zip(&mut verdicts).collect();
+            if self.spaces.get(delivery.space.as_str()).is_some_and(|space| !space.shard.is_empty()) {
+                // A shard keeps a result if it holds its task, so tasks go first. Its copy cannot be counted on.
+                checked.sort_by_key(|(_, verdict)| verdict.as_ref().is_ok_and(|it| it.item().is_result()));
+                delivery.whole = false;
+            }
+            for (position, verdict) in checked {
                 let merged = verdict.map_err(Error::from).and_then(|it| self.open(&delivery.space)?.absorb(&it, now));
                 if self.tolerate(merged, &mut delivery)? {
                     fresh.push(position);
                 }
             }
-            delivery.races.iter().try_for_each(|signed| self.open(&delivery.space)?.contest(&signed.claim))?;
+            fresh.sort_unstable();
             match delivery.source {
                 Source::Pushed(rumors) => {
                     self.group.forward(&rumors, fresh.into_iter().map(|at| rumors.items[at].clone()).collect());
                     if let Some(receipt) = rumors.receipt {
-                        self.acks.after_flush(Due::Receipt(receipt.clone(), delivery.whole));
-                        seen.push(receipt);
+                        self.acks.after_flush(Due::Receipt(receipt, delivery.whole));
                     }
                 }
                 Source::Digest(from, large) => {
@@ -81,20 +88,13 @@ impl Engine {
                 Source::RangeSync => {}
             }
         }
-        Ok((seen, others))
+        Ok(others)
     }
 
     fn unpack(&mut self, events: Vec<Event>) -> (Vec<Delivery>, Vec<Event>) {
         let (mut deliveries, mut others) = (Vec::new(), Vec::new());
         let mut deliver = |space: &str, items, source| {
-            deliveries.push(Delivery {
-                space: space.into(),
-                items,
-                source,
-                races: Vec::new(),
-                vetted: Vec::new(),
-                whole: true,
-            });
+            deliveries.push(Delivery { space: space.into(), items, source, vetted: Vec::new(), whole: true });
         };
         let decode_all = |deltas: &[Bytes]| deltas.iter().map(|delta| decode(delta)).collect();
         for event in events {
@@ -116,7 +116,7 @@ impl Engine {
                                 .deltas
                                 .iter()
                                 .for_each(|(space, deltas)| deliver(space, decode_all(deltas), Source::RangeSync));
-                            self.pulls.handle_answer(&from, answer.serial, answer.open);
+                            self.pulls.handle_answer(from, answer);
                         }
                         Err(error) => self.group.local().count(&error),
                     }
@@ -132,8 +132,6 @@ impl Engine {
         // A wire-3 completion may come apart from its claim, which may be in this very turn.
         let mut claims = HashMap::new();
         for delivery in deliveries {
-            let racing =
-                matches!(&delivery.source, Source::Pushed(it) if it.receipt.as_ref().is_some_and(|it| it.wants().seen));
             for (position, item) in std::mem::take(&mut delivery.items).into_iter().enumerate() {
                 let vetted = item.map_err(Error::from).and_then(|mut item| {
                     match &item.claim {
@@ -141,10 +139,7 @@ impl Engine {
                         None if item.completes() => item.claim = claims.get(&item.id).cloned(),
                         None => {}
                     }
-                    let race = item.claim.clone().filter(|_| racing && item.state.is_none());
-                    let vetted = self.open(&delivery.space)?.replica.vet(item, &mut part, now)?;
-                    delivery.races.extend(race);
-                    Ok(vetted)
+                    self.open(&delivery.space)?.replica.vet(item, &mut part, now)
                 });
                 if self.tolerate(vetted, delivery)? {
                     delivery.vetted.push(position);

@@ -1,63 +1,158 @@
 //! The available entries that match one pattern, kept up to date so that no entry is tested twice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use as_node::Local;
 use as_wire::space::Record;
-use tokio::time::Instant;
 
 use crate::Error;
-use crate::replica::{Order, Replica, Row};
+use crate::blocks::Blocks;
+use crate::replica::{Order, Phase, Replica, Row, ordered};
 use crate::template::Pattern;
 
 /// The most entries that one turn tests for one pattern, so that a long search does not hold up the rest.
 const STRIDE: usize = 2048;
 
+/// Tests entries against patterns.
+#[derive(Clone)]
+pub(crate) struct Judge {
+    pub(crate) local: Arc<Local>,
+    pub(crate) blocks: Arc<Blocks>,
+}
+
+pub(super) enum Verdict {
+    No,
+    /// With the pattern's bid.
+    Yes(f64),
+    /// Its block is being fetched.
+    Awaited,
+}
+
+#[derive(Clone)]
 pub(super) struct Matches {
     pub(super) pattern: Arc<Pattern>,
-    local: Arc<Local>,
-    /// Matches lie after this.
-    start: Order,
+    judge: Judge,
     /// Every match up to here is in `found`.
     scanned: Order,
-    /// Each with when it was found.
-    found: BTreeMap<Order, Instant>,
+    /// Each with its bid, which is the same for all outside an auction.
+    found: BTreeMap<Order, i64>,
+    /// Kept only in an auction.
+    cheapest: BTreeSet<(i64, Order)>,
+    awaited: BTreeSet<Order>,
+}
+
+impl Judge {
+    pub(super) fn verdict(&self, pattern: &Pattern, record: &Record) -> Verdict {
+        let cid = record.payload_ref.as_deref();
+        if !pattern.admits(record) {
+            return Verdict::No;
+        }
+        if let Some(cid) = cid.filter(|cid| !self.blocks.has(cid)) {
+            self.blocks.want(cid);
+            return Verdict::Awaited;
+        }
+        if !pattern.reads_payloads() {
+            return Verdict::Yes(0.0);
+        }
+        let Some(payload) = record.payload.clone().or_else(|| self.blocks.read(cid?).ok()?) else {
+            cid.inspect(|cid| self.blocks.want(cid));
+            return Verdict::Awaited;
+        };
+        let price = pattern.price(&payload).inspect_err(|error| self.skip(record, error));
+        price.ok().flatten().map_or(Verdict::No, Verdict::Yes)
+    }
+
+    /// An entry that cannot be decoded is left for a reader that can, and named so that it is not left in silence.
+    pub(crate) fn skip(&self, Record { id, schema, .. }: &Record, error: &dyn std::fmt::Display) {
+        self.local.notice(format!("skipping entry {id} of type {schema:?}, which cannot be decoded here: {error}"));
+    }
+
+    /// Like [`verdict`](Self::verdict), but it leaves a block for the caller to fetch and test.
+    pub(crate) fn may_match(&self, pattern: &Pattern, record: &Record) -> bool {
+        match record.payload_ref {
+            Some(_) => pattern.admits(record),
+            None => matches!(self.verdict(pattern, record), Verdict::Yes(_)),
+        }
+    }
 }
 
 impl Matches {
-    pub(super) fn new(pattern: Arc<Pattern>, local: Arc<Local>, start: Order) -> Self {
-        Self { pattern, local, start, scanned: start, found: BTreeMap::new() }
+    pub(super) fn new(pattern: Arc<Pattern>, judge: Judge) -> Self {
+        let (found, cheapest, awaited) = Default::default();
+        Self { pattern, judge, scanned: Order::FIRST, found, cheapest, awaited }
     }
 
-    /// Starts afresh if the entries to look at have changed.
-    pub(super) fn start_after(&mut self, start: Order) {
-        if start != self.start {
-            *self = Self::new(self.pattern.clone(), self.local.clone(), start);
+    pub(super) fn restart(&mut self) {
+        *self = Self::new(self.pattern.clone(), self.judge.clone());
+    }
+
+    /// Looks further, among the `eligible`, until `wanted` are known or a stride is done.
+    pub(super) fn fill(
+        &mut self,
+        replica: &mut Replica,
+        wanted: usize,
+        mut eligible: impl FnMut(Order) -> bool,
+    ) -> Result<(), Error> {
+        if !self.wants_scan(wanted) {
+            return Ok(());
+        }
+        let (pattern, after, wanted) = (self.pattern.clone(), self.scanned, wanted.max(self.len() + 256));
+        self.scanned = Order::LAST;
+        let next = scan(replica, &pattern, after, 256, |replica, order| {
+            if eligible(order) {
+                replica.row(order.id)?.record().inspect(|record| self.add(record));
+            }
+            Ok(self.len() < wanted || pattern.bid.is_some())
+        })?;
+        self.scanned = next.unwrap_or(Order::LAST);
+        Ok(())
+    }
+
+    /// An auction has to price every entry.
+    pub(super) fn wants_scan(&self, wanted: usize) -> bool {
+        self.scanned != Order::LAST && (self.len() < wanted || wanted > 0 && self.pattern.bid.is_some())
+    }
+
+    /// Notes that an entry has become available.
+    pub(super) fn add(&mut self, record: &Record) {
+        let order = Order::of(record);
+        if order > self.scanned || self.found.contains_key(&order) {
+            return;
+        }
+        match self.judge.verdict(&self.pattern, record) {
+            Verdict::Yes(bid) => {
+                self.found.insert(order, ordered(bid));
+                self.cheapest.extend(self.pattern.bid.as_ref().map(|_| (ordered(bid), order)));
+            }
+            Verdict::Awaited => _ = self.awaited.insert(order),
+            Verdict::No => {}
         }
     }
 
-    /// Looks further, until `wanted` are known or a stride is done.
-    pub(super) fn fill(&mut self, replica: &mut Replica, wanted: usize) -> Result<(), Error> {
-        if self.wants_scan(wanted) {
-            let (rows, next) = page(replica, &self.pattern, self.scanned, (wanted - self.len()).max(256), &self.local)?;
-            self.found.extend(rows.iter().filter_map(Row::record).map(|record| (Order::of(record), Instant::now())));
-            self.scanned = next.unwrap_or(Order::LAST);
+    pub(super) fn remove(&mut self, order: Order) {
+        self.found.remove(&order).map(|bid| self.cheapest.remove(&(bid, order)));
+        self.awaited.remove(&order);
+    }
+
+    /// Tests again the entries whose blocks were missing.
+    pub(super) fn revisit(&mut self, replica: &mut Replica) -> Result<(), Error> {
+        for order in std::mem::take(&mut self.awaited) {
+            if replica.phase(order.id) == Phase::Available {
+                replica.row(order.id)?.record().inspect(|record| self.add(record));
+            }
         }
         Ok(())
     }
 
-    pub(super) fn wants_scan(&self, wanted: usize) -> bool {
-        self.len() < wanted && self.scanned != Order::LAST
-    }
-
-    /// Notes that an entry has become available, or is no longer.
-    pub(super) fn update(&mut self, record: &Record, available: bool) {
-        let order = Order::of(record);
-        if !available {
-            self.found.remove(&order);
-        } else if self.start < order && order <= self.scanned && is_match(&self.pattern, record, &self.local) {
-            self.found.insert(order, Instant::now());
+    /// Forgets all but the first `kept`, if there are many more, to find them again when they are wanted.
+    pub(super) fn trim(&mut self, kept: usize) {
+        if self.len() > 2 * kept
+            && self.pattern.bid.is_none()
+            && let Some(&first_dropped) = self.found.keys().nth(kept)
+        {
+            self.found.split_off(&first_dropped);
+            self.scanned = self.found.last_key_value().map_or(Order::FIRST, |(&order, _)| order);
         }
     }
 
@@ -65,47 +160,56 @@ impl Matches {
         self.found.len()
     }
 
-    /// The matches known, oldest first, each with when it was found.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Order, Instant)> + Clone {
-        self.found.iter().map(|(&order, &found)| (order, found))
+    /// The match to take next: the cheapest, or else the first. `spread` passes over up to that many equally urgent.
+    pub(super) fn best(&self, spread: usize) -> Option<Order> {
+        if self.pattern.bid.is_some() {
+            return self.cheapest.first().filter(|_| self.scanned == Order::LAST).map(|&(_, order)| order);
+        }
+        let rank = self.found.first_key_value()?.0.rank;
+        self.found.keys().take_while(|order| order.rank == rank).take(spread % self.len() + 1).last().copied()
     }
 }
 
-/// Up to `limit` matches after `after`, and where to go on from if there may be more.
+/// Up to `limit` entries after `after` that match or have a block, and where to go on from if there may be more.
 pub(super) fn page(
     replica: &mut Replica,
     pattern: &Pattern,
     after: Order,
     limit: usize,
-    local: &Local,
+    judge: &Judge,
 ) -> Result<(Vec<Row>, Option<Order>), Error> {
-    let (mut rows, mut last, mut tested, mut step) = (Vec::new(), after, 0, limit.clamp(1, STRIDE));
+    let mut rows = Vec::new();
+    let next = scan(replica, pattern, after, limit, |replica, order| {
+        let row = replica.row(order.id)?;
+        let Some(record) = row.record().filter(|record| judge.may_match(pattern, record)) else { return Ok(true) };
+        // One block at a time is enough for a reader's memory.
+        let inline = record.payload.is_some();
+        rows.push(row);
+        Ok(inline && rows.len() < limit)
+    })?;
+    Ok((rows, next))
+}
+
+/// Visits candidates in order until `visit` says no more or a stride is done. Gives where it stopped, if not the end.
+fn scan(
+    replica: &mut Replica,
+    pattern: &Pattern,
+    mut last: Order,
+    step: usize,
+    mut visit: impl FnMut(&mut Replica, Order) -> Result<bool, Error>,
+) -> Result<Option<Order>, Error> {
+    let (mut tested, mut step) = (0, step.clamp(1, STRIDE));
     loop {
         let candidates = replica.candidates(pattern, last, step);
         for &order in &candidates {
-            let row = replica.row(order.id)?;
-            if row.record().is_some_and(|record| is_match(pattern, record, local)) {
-                rows.push(row);
-            }
             (last, tested) = (order, tested + 1);
-            if rows.len() == limit || tested == STRIDE {
-                return Ok((rows, Some(last)));
+            if !visit(replica, order)? || tested == STRIDE {
+                return Ok(Some(last));
             }
         }
         if candidates.len() != step {
-            return Ok((rows, None));
+            return Ok(None);
         }
         step *= 2;
     }
-}
-
-/// An entry that cannot be decoded is left for a reader that can, and named so that it is not left in silence.
-fn is_match(pattern: &Pattern, record: &Record, local: &Local) -> bool {
-    pattern.matches(record).unwrap_or_else(|error| {
-        local.notice(format!(
-            "skipping entry {} of type {:?}, which cannot be decoded here: {error}",
-            record.id, record.schema
-        ));
-        false
-    })
 }

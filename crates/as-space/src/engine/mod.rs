@@ -5,34 +5,49 @@
 //! load the batches grow by themselves.
 
 mod acks;
+mod advert;
 mod callers;
+mod commands;
+mod desk;
+mod election;
 mod hosted;
 mod inbound;
+mod inquiry;
+mod limits;
 mod matches;
 mod operations;
 mod pulls;
 mod rivals;
+mod syncing;
+mod takers;
 mod takes;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use as_node::{Event, Group, Inbox, Protocol, Report, Route};
+use as_discovery::Discovery;
+use as_node::{Event, Group, Inbox, Protocol, Route};
 use as_store::{Batch, Store};
+use as_wire::{Bytes, EntryId, PeerId, Wire};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use self::acks::Acks;
-use self::hosted::Hosted;
+pub(crate) use self::commands::Command;
+use self::election::Election;
+use self::hosted::{Hosted, Turn};
+pub(crate) use self::matches::Judge;
 pub(crate) use self::operations::Operation;
 use self::pulls::Pulls;
-use self::takes::Races;
-pub(crate) use self::takes::Taker;
+use self::rivals::Rivals;
+pub(crate) use self::takers::Taker;
+use self::takes::Race;
+use crate::dispatch::{DEMAND_PIPE, Demand, STANDING_PIPE, SUPPLY_PIPE, Standing, Supply, Worker};
 use crate::replica::scan;
-use crate::spaces::{Reply, check_name};
+use crate::spaces::check_name;
 use crate::sync::{ANSWER_PIPE, ASK_PIPE};
-use crate::{Error, Settings, SpaceStatus};
+use crate::{Error, Settings};
 
 /// What precedes a space's name in the name of its stream.
 const STREAM: &str = "space:";
@@ -40,27 +55,35 @@ const MAX_SPACES: usize = 4096;
 /// The most events, and the most commands, in one turn.
 const TURN: usize = 2048;
 const CACHE_BYTES: usize = 24 << 20;
-/// The wall clock may be stepped, so timers that follow it are looked at again at least this often.
+/// The time may drift or jump, so timers that follow it are looked at again at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
-
-#[expect(clippy::large_enum_variant, reason = "nearly every command is the large one")]
-pub(crate) enum Command {
-    Space(Arc<str>, Operation),
-    Status(Reply<Vec<SpaceStatus>>),
-}
+/// How often a disk that refuses writes is looked at.
+const DISK_CHECK: Duration = Duration::from_millis(500);
 
 pub(crate) struct Engine {
     group: Group,
+    judge: Judge,
     settings: Settings,
     store: Arc<dyn Store>,
     commands: mpsc::UnboundedReceiver<Command>,
     failure: Arc<OnceLock<Error>>,
     spaces: BTreeMap<Arc<str>, Hosted>,
     acks: Acks,
-    races: Races,
     pulls: Pulls,
+    election: Election,
+    workers: BTreeMap<u64, Worker>,
+    discovery: Option<Discovery>,
     /// Reads that wait for the peer to catch up.
     deferred: Vec<Command>,
+    /// Where the next page for a wire-3 member starts, by member and space.
+    cursors: BTreeMap<(PeerId, String), EntryId>,
+    /// Why the disk takes no writes, while it does not.
+    fault: Option<Error>,
+    wakes: u64,
+    blocks_arrived: bool,
+    stopping: bool,
+    /// When the last turn began.
+    turned: Instant,
 }
 
 /// The time after `timeout`, which may be as long as `Duration::MAX`.
@@ -68,9 +91,19 @@ pub(crate) fn deadline(timeout: Duration) -> Instant {
     Instant::now() + timeout.min(Duration::from_hours(24 * 365 * 25))
 }
 
+/// A timer would round a moment that has come up to its next millisecond.
+pub(crate) async fn wait_until(wake: Option<Instant>) {
+    match wake {
+        Some(wake) if wake > Instant::now() => sleep_until(wake).await,
+        Some(_) => {}
+        None => std::future::pending().await,
+    }
+}
+
 impl Protocol for Engine {
     fn routes(&self) -> Vec<Route> {
-        vec![Route::Streams(STREAM.into()), Route::Pipe(ASK_PIPE.into()), Route::Pipe(ANSWER_PIPE.into())]
+        let pipes = [ASK_PIPE, ANSWER_PIPE, STANDING_PIPE, DEMAND_PIPE, SUPPLY_PIPE].map(|it| Route::Pipe(it.into()));
+        pipes.into_iter().chain([Route::Streams(STREAM.into())]).collect()
     }
 
     async fn run(mut self, _: Group, inbox: Inbox) {
@@ -84,41 +117,64 @@ impl Protocol for Engine {
 impl Engine {
     pub(crate) fn load(
         group: Group,
+        judge: Judge,
         settings: Settings,
         commands: mpsc::UnboundedReceiver<Command>,
         failure: Arc<OnceLock<Error>>,
     ) -> Result<Self, Error> {
-        let (store, id, now) = (group.local().store()?, group.id().clone(), group.local().wall());
-        let (acks, pulls) = (Acks::new(group.clone(), store.clone()), Pulls::new(group.clone()));
-        let (spaces, races, deferred) = Default::default();
-        let mut engine =
-            Self { group, settings, store: store.clone(), commands, failure, spaces, acks, races, pulls, deferred };
-        let (me, mut takers) = (engine.group.local().id().clone(), BTreeSet::new());
+        let (local, id) = (judge.local.clone(), group.id().clone());
+        let (store, now) = (local.store()?, local.wall());
+        let mut engine = Self {
+            acks: Acks::load(group.clone(), store.clone())?,
+            pulls: Pulls::new(group.clone()),
+            election: Election::new(group.clone(), &settings),
+            store: store.clone(),
+            spaces: BTreeMap::new(),
+            workers: BTreeMap::new(),
+            discovery: None,
+            deferred: Vec::new(),
+            cursors: BTreeMap::new(),
+            fault: None,
+            wakes: 0,
+            blocks_arrived: false,
+            stopping: false,
+            turned: Instant::now(),
+            group,
+            judge,
+            settings,
+            commands,
+            failure,
+        };
         scan(&*store, &id, |name, id, row| {
-            let (space, other) = (engine.open(name)?, row.claim().map(|it| it.holder.peer()).filter(|it| *it != me));
-            space.contested |= other.is_some();
-            takers.extend(other);
-            space.load(id, row, now)
+            row.record().inspect(|record| local.observe(&record.issued));
+            engine.open(name)?.replica.load(id, row, now)
         })?;
-        engine.pulls.start_waiting(takers);
+        for (name, rivals) in Rivals::load_all(&*store, &id)? {
+            engine.open(&name).map(|space| space.rivals = rivals).unwrap_or_default();
+        }
+        engine.spaces.values_mut().for_each(Hosted::count_blocks);
+        engine.start_over();
         Ok(engine)
     }
 
     async fn serve(&mut self, mut inbox: Inbox) -> Result<(), Error> {
+        let mut wake = Some(Instant::now());
         loop {
-            let (mut events, mut commands, wake) = (Vec::new(), Vec::new(), self.next_wake());
+            let (mut events, mut commands, mut starts) = (Vec::new(), Vec::new(), Vec::new());
             tokio::select! {
                 biased;
                 flushed = self.acks.next_flush() => {
-                    flushed?;
-                    continue;
+                    starts = flushed?;
+                    if starts.is_empty() && (self.fault.is_some() || !self.acks.is_waiting()) {
+                        continue;
+                    }
                 }
                 event = inbox.next() => match event {
                     Some(event) => events.push(event),
                     None => return self.finish().await,
                 },
                 Some(command) = self.commands.recv() => commands.push(command),
-                () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
+                () = wait_until(wake) => {}
             }
             // Callers that are ready to run get their operations into this turn, and so share its frame and flush.
             tokio::task::yield_now().await;
@@ -128,47 +184,56 @@ impl Engine {
                 events.push(event);
             }
             commands.extend(std::iter::from_fn(|| self.commands.try_recv().ok()).take(TURN));
-            self.turn(events, commands).await?;
+            self.turn(events, commands, starts).await?;
+            wake = self.next_wake();
         }
     }
 
     /// Applies the operations that were asked before the peer began to stop, and answers their callers.
     async fn finish(&mut self) -> Result<(), Error> {
         self.commands.close();
-        self.spaces.values_mut().for_each(|space| space.queues.clear());
+        self.spaces.values_mut().for_each(|space| space.takers.queues.clear());
         let waiting = std::iter::from_fn(|| self.commands.try_recv().ok());
         let commands = waiting.filter(|command| !matches!(command, Command::Space(_, Operation::Take(_)))).collect();
-        self.turn(Vec::new(), commands).await?;
+        // What it granted now would reach its takers as the role moves.
+        (self.stopping, self.discovery) = (true, None);
+        self.turn(Vec::new(), commands, Vec::new()).await?;
         self.acks.finish().await
     }
 
-    async fn turn(&mut self, events: Vec<Event>, commands: Vec<Command>) -> Result<(), Error> {
-        let (mut seen, others) = self.absorb(events).await?;
-        for event in others {
-            match event {
-                Event::Report { token, report: Report::Stored(stored) } => self.acks.handle_stored(token, stored),
-                Event::Report { token, report: Report::Seen { by_all } } => self.races.handle_seen(token, by_all),
-                other => self.handle_sync(other)?,
-            }
+    async fn turn(&mut self, events: Vec<Event>, commands: Vec<Command>, starts: Vec<Race>) -> Result<(), Error> {
+        self.turned = Instant::now();
+        let woken = self.take_stock();
+        for event in self.absorb(events).await? {
+            self.handle_event(event)?;
         }
-        self.advance_pulls();
-
-        let now = self.group.local().wall();
+        let now = self.judge.local.wall();
         self.spaces.values_mut().try_for_each(|space| space.replica.sweep(now))?;
+        self.advance_pulls();
         for command in std::mem::take(&mut self.deferred).into_iter().chain(commands) {
             self.handle_command(command).await?;
         }
-        for race in self.races.poll_decided() {
+        self.advance_pulls();
+        for race in starts {
             self.open(race.taker.space.name())?.decide(race)?;
         }
+        if std::mem::take(&mut self.blocks_arrived) {
+            self.spaces.values_mut().try_for_each(Hosted::revisit)?;
+        }
+
+        self.election.update(!self.pulls.is_catching_up() && self.fault.is_none() && !self.stopping);
+        let (election, settle) = (&self.election, self.settings.settle);
+        let turn = Turn { election, pulls: &self.pulls, settle, woken, faulted: self.fault.is_some() };
         let mut batch = Batch::default();
         for space in self.spaces.values_mut() {
-            space.serve(&self.pulls, &mut self.acks, self.settings.settle).await?;
+            space.twin_wait = if election.has_company() { settle } else { Duration::ZERO };
+            space.serve(&turn, &mut self.acks).await?;
+            space.publish(&turn, &mut self.acks)?;
             space.replica.drain_changes(&mut batch);
-            space.publish(&mut self.acks, &mut self.races, self.settings.settle);
+            space.rivals.save(self.group.id(), &space.name, &mut batch);
+            self.discovery.iter().for_each(|discovery| space.advertise(discovery));
         }
-        // After the publications, so that a rival hears of our claims before it hears that we saw its own.
-        seen.drain(..).for_each(|receipt| self.group.confirm_seen(&receipt));
+        self.election.announce();
         self.acks.commit(batch);
 
         if self.spaces.values().map(|space| space.replica.cached_bytes()).sum::<usize>() > CACHE_BYTES {
@@ -177,31 +242,79 @@ impl Engine {
         Ok(())
     }
 
-    async fn handle_command(&mut self, command: Command) -> Result<(), Error> {
-        match command {
-            Command::Status(reply) => {
-                let held = self.spaces.iter().filter(|(_, space)| !space.replica.counts().is_empty());
-                let status = |(name, space): (&Arc<str>, &Hosted)| SpaceStatus {
-                    name: name.to_string(),
-                    types: space.replica.counts().clone(),
-                };
-                _ = reply.send(Ok(held.map(status).collect()));
+    /// Looks at the clock and the disk. Says whether the peer has been away, or deaf, and must catch up again.
+    fn take_stock(&mut self) -> bool {
+        let (local, fault) = (&self.judge.local, self.store.fault().map(Error::from));
+        let recovered = self.fault.is_some() && fault.is_none();
+        match (&self.fault, &fault) {
+            (None, Some(fault)) => {
+                local.notice(format!("refusing writes: {fault}"));
+                self.election.resign();
             }
-            Command::Space(name, operation) => {
-                let known = self.spaces.contains_key(&name);
-                if let Err(error) = self.open(&name) {
-                    operation.fail(error);
-                    return Ok(());
-                }
-                if !known {
-                    self.pull_new_space(&name)?;
-                }
-                if operation.is_read() && self.pulls.is_catching_up() {
-                    self.deferred.push(Command::Space(name, operation));
-                } else {
-                    self.open(&name)?.perform(operation).await?;
-                }
+            _ if recovered => local.notice("the disk takes writes again".into()),
+            _ => {}
+        }
+        let woken = recovered || local.wakes() != self.wakes;
+        self.fault = fault;
+        if woken {
+            self.start_over();
+        }
+        woken
+    }
+
+    fn start_over(&mut self) {
+        self.wakes = self.judge.local.wakes();
+        self.election.resign();
+        self.pulls.start_over(self.spaces.values().flat_map(|space| space.rivals.iter().cloned()).collect());
+    }
+
+    fn handle_event(&mut self, event: Event) -> Result<(), Error> {
+        match event {
+            Event::Stored { token, stored } => self.acks.handle_stored(token, stored),
+            Event::Round { partner, extended } => {
+                self.election.handle_round(&partner, extended);
+                self.pulls.handle_round(&partner, extended);
+                let names: Vec<_> = self.spaces.keys().filter(|_| !extended).cloned().collect();
+                names.iter().try_for_each(|name| self.send_digest(&partner, name))?;
             }
+            Event::Lost(peer) => {
+                self.election.handle_lost(&peer);
+                self.pulls.handle_lost(&peer);
+                self.cursors.retain(|(asker, _), _| *asker != peer);
+                self.spaces.values_mut().for_each(|space| space.desk.dismiss(&peer, self.settings.settle));
+            }
+            Event::Digests { from, digests, reply } => _ = reply.send(self.answer_digests(&from, digests)?),
+            Event::Pipe { from, capability, payload } => match self.handle_pipe(from, &capability, &payload) {
+                Err(Error::Data(error)) => self.judge.local.count(&error),
+                Err(Error::Invalid(_)) => self.judge.local.count(as_node::Dropped::RefusedItem),
+                other => other?,
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn handle_pipe(&mut self, from: PeerId, pipe: &str, payload: &Bytes) -> Result<(), Error> {
+        match pipe {
+            STANDING_PIPE => {
+                let (standing, me) = (Standing::from_bytes(payload)?, self.judge.local.id().clone());
+                if standing.follows.as_ref() != Some(&me) {
+                    self.spaces.values_mut().for_each(|space| space.desk.dismiss(&from, self.settings.settle));
+                }
+                for worker in &standing.workers {
+                    self.open(&worker.space).map(|space| space.rivals.note(from.clone(), &me)).unwrap_or_default();
+                }
+                self.election.handle_standing(from, standing);
+            }
+            DEMAND_PIPE => {
+                let demand = Demand::from_bytes(payload)?;
+                self.open(&demand.space)?.handle_demand(&from, &demand)?;
+            }
+            SUPPLY_PIPE => {
+                let supply = Supply::from_bytes(payload)?;
+                self.open(&supply.space)?.supplies.push((from, supply));
+            }
+            _ => self.answer_ask(from, Wire::from_bytes(payload)?)?,
         }
         Ok(())
     }
@@ -218,17 +331,18 @@ impl Engine {
                     "a group can have {MAX_SPACES} spaces in use; use tags for finer parts"
                 )));
             }
-            let fields = self.settings.indexes.get(name).cloned().unwrap_or_default();
-            self.spaces.insert(name.into(), Hosted::new(self.group.clone(), self.store.clone(), name, fields));
+            let settings = self.settings.spaces.get(name).cloned().unwrap_or_default();
+            let space = Hosted::new(self.group.clone(), self.store.clone(), self.judge.clone(), name, settings);
+            self.spaces.insert(name.into(), space);
         }
         Ok(self.spaces.get_mut(name).expect("it is there by now"))
     }
 
     fn next_wake(&self) -> Option<Instant> {
-        let settling = self.pulls.is_settling();
         let sweep = self.spaces.values().filter_map(|space| space.replica.next_sweep()).min();
         let sweep = sweep.map(|at| deadline(self.group.local().until(at).min(LONGEST_SLEEP)));
-        let spaces = self.spaces.values().filter_map(|space| space.next_wake(settling));
-        spaces.chain(sweep).chain(self.races.next_wake()).chain(self.pulls.next_wake()).min()
+        let spaces = self.spaces.values().filter_map(|space| space.next_wake(self.turned));
+        let disk = self.fault.as_ref().map(|_| deadline(DISK_CHECK));
+        spaces.chain([sweep, disk, self.pulls.next_wake(), self.election.next_wake()].into_iter().flatten()).min()
     }
 }

@@ -3,37 +3,112 @@
 use std::sync::Arc;
 
 use as_wire::space::{Claim, State};
-use as_wire::{EntryId, Kept, Millis};
+use as_wire::{Bytes, EntryId, Kept, Millis};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::hosted::{Hosted, Reader};
 use super::matches::{Matches, page};
-use super::takes::Taker;
+use super::takers::Taker;
 use crate::events::Subscriber;
-use crate::replica::{Order, Phase, RELEASE_BID, Row};
+use crate::outcome::Ending;
+use crate::replica::{Link, Order, Phase, RELEASE_BID, Row};
 use crate::sign::{Own, Signer};
 use crate::spaces::Reply;
 use crate::template::Pattern;
-use crate::{Draft, Error, Outcome};
+use crate::{Cancellation, Draft, Error, Limit};
+
+const REPEATED_BYTES: usize = 1 << 20;
 
 /// Those that change the space are answered with the number of flushed copies.
 pub(crate) enum Operation {
-    Write { entries: Vec<Own>, reply: Reply<u8> },
-    Renew { signer: Signer, id: EntryId, expires: Millis, reply: Reply<u8> },
-    Cancel { signer: Signer, id: EntryId, reply: Reply<u8> },
+    /// `ids` is told each entry's id, or that of the entry which it duplicates.
+    Write {
+        entries: Vec<Own>,
+        ids: oneshot::Sender<Vec<EntryId>>,
+        reply: Reply<u8>,
+    },
+    Renew {
+        signer: Signer,
+        id: EntryId,
+        expires: Millis,
+        reply: Reply<u8>,
+    },
+    Cancel {
+        signer: Signer,
+        id: EntryId,
+        reply: Reply<u8>,
+    },
     Take(Box<Taker>),
-    RenewTake { signer: Signer, claim: Claim, reply: Reply<()> },
-    Complete { claim: Claim, results: Vec<Own>, completion: Own, reply: Reply<u8> },
-    Release { signer: Signer, claim: Claim, until: Millis, record: Draft, reply: Reply<u8> },
-    Page { pattern: Arc<Pattern>, after: Order, limit: usize, reply: Reply<(Vec<Row>, Option<Order>)> },
-    Wait { pattern: Arc<Pattern>, count: usize, deadline: Instant, reply: Reply<bool> },
-    Outcome { task: EntryId, wait: bool, reply: Reply<Option<Outcome>> },
+    RenewTake {
+        signer: Signer,
+        claim: Claim,
+        reply: Reply<()>,
+    },
+    /// Writes entries under a running claim, and with a `completion` ends it.
+    Complete {
+        claim: Claim,
+        results: Vec<Own>,
+        completion: Option<Own>,
+        reply: Reply<u8>,
+    },
+    Release {
+        signer: Signer,
+        claim: Claim,
+        until: Millis,
+        record: Draft,
+        reply: Reply<u8>,
+    },
+    Page {
+        pattern: Arc<Pattern>,
+        after: Order,
+        limit: usize,
+        reply: Reply<(Vec<Row>, Option<Order>)>,
+    },
+    Wait {
+        pattern: Arc<Pattern>,
+        count: usize,
+        deadline: Instant,
+        reply: Reply<bool>,
+    },
+    Outcome {
+        task: EntryId,
+        wait: bool,
+        reply: Reply<Option<Ending>>,
+    },
+    /// The task that now stands for each of these.
+    Heads {
+        tasks: Vec<EntryId>,
+        reply: Reply<Vec<EntryId>>,
+    },
+    Linked {
+        link: Link,
+        reply: Reply<Vec<EntryId>>,
+    },
+    Limits(Reply<Vec<Limit>>),
+    /// Sets when the founder lease ends.
+    Found {
+        until: Millis,
+        reply: Reply<()>,
+    },
     Subscribe(Subscriber),
 }
 
 impl Operation {
+    /// Whether its answer depends on what other members have done.
     pub(super) fn is_read(&self) -> bool {
-        matches!(self, Self::Page { .. } | Self::Wait { .. } | Self::Outcome { .. })
+        let linked = |entry: &Own| entry.record().and_then(Link::identity).is_some();
+        match self {
+            Self::Write { entries, .. } => entries.iter().any(linked),
+            Self::Page { .. } | Self::Wait { .. } | Self::Outcome { .. } | Self::Cancel { .. } => true,
+            Self::Heads { .. } | Self::Linked { .. } | Self::Limits(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether a full disk refuses it. Running work may still end, since that cannot be asked for again.
+    pub(super) fn needs_disk(&self) -> bool {
+        matches!(self, Self::Write { .. } | Self::Renew { .. } | Self::Cancel { .. })
     }
 
     pub(super) fn fail(self, error: Error) {
@@ -44,10 +119,12 @@ impl Operation {
             | Self::Complete { reply, .. }
             | Self::Release { reply, .. } => _ = reply.send(Err(error)),
             Self::Take(taker) => _ = taker.reply.send(Err(error)),
-            Self::RenewTake { reply, .. } => _ = reply.send(Err(error)),
+            Self::RenewTake { reply, .. } | Self::Found { reply, .. } => _ = reply.send(Err(error)),
             Self::Page { reply, .. } => _ = reply.send(Err(error)),
             Self::Wait { reply, .. } => _ = reply.send(Err(error)),
             Self::Outcome { reply, .. } => _ = reply.send(Err(error)),
+            Self::Heads { reply, .. } | Self::Linked { reply, .. } => _ = reply.send(Err(error)),
+            Self::Limits(reply) => _ = reply.send(Err(error)),
             Self::Subscribe(_) => {}
         }
     }
@@ -55,20 +132,25 @@ impl Operation {
 
 impl Hosted {
     pub(super) async fn perform(&mut self, operation: Operation) -> Result<(), Error> {
-        let local = self.group.local().clone();
+        if let Err(refusal) = self.permits(&operation) {
+            operation.fail(refusal);
+            return Ok(());
+        }
+        let local = self.judge.local.clone();
         match operation {
-            Operation::Write { entries, reply } => self.change(Ok(entries), reply)?,
+            Operation::Write { entries, ids, reply } => _ = ids.send(self.write(entries, reply)?),
             Operation::Renew { signer, id, expires, reply } => {
                 let (state, stamp) = (self.own_entry(id)?, local.stamp().await?);
                 self.change(state.map(|it| vec![signer.renew(&it, expires.max(it.lease.expires), stamp)]), reply)?;
             }
             Operation::Cancel { signer, id, reply } => {
-                let state = self.own_entry(id)?;
-                self.change(state.map(|state| vec![signer.cancel(&state)]), reply)?;
+                let items = self.cancellation(&signer, id).await?;
+                self.change(items, reply)?;
             }
             Operation::Complete { claim, results, completion, reply } => {
+                let end = |row: Row| results.into_iter().chain(completion.map(|it| it.under(row.claim))).collect();
                 let held = self.held(&claim)?;
-                self.change(held.map(|row| results.into_iter().chain([completion.under(row.claim)]).collect()), reply)?;
+                self.change(held.map(end), reply)?;
             }
             Operation::Release { signer, claim, until, record, reply } => {
                 let (written, stamp, held) = (local.stamp().await?, local.stamp().await?, self.held(&claim)?);
@@ -82,40 +164,104 @@ impl Hosted {
                 }
                 _ = reply.send(held.map(drop));
             }
-            Operation::Take(taker) => self.park(*taker),
+            Operation::Take(taker) => self.takers.park(*taker),
             Operation::Page { pattern, after, limit, reply } => {
-                _ = reply.send(Ok(page(&mut self.replica, &pattern, after, limit, &local)?));
+                _ = reply.send(Ok(page(&mut self.replica, &pattern, after, limit, &self.judge)?));
             }
             Operation::Wait { pattern, count, deadline, reply } => {
                 self.readers.push(Reader {
-                    matches: Matches::new(pattern, local, Order::FIRST),
+                    matches: Matches::new(pattern, self.judge.clone()),
                     count,
                     deadline,
                     reply,
                 });
             }
             Operation::Outcome { task, wait, reply } => self.callers.add(task, wait, reply),
+            Operation::Heads { tasks, reply } => {
+                _ = reply.send(Ok(tasks.into_iter().map(|task| self.replica.head(task)).collect::<Result<_, _>>()?));
+            }
+            Operation::Linked { link, reply } => _ = reply.send(Ok(self.replica.linked(link).collect())),
+            Operation::Limits(reply) => {
+                self.spread_changes()?;
+                _ = reply.send(Ok(self.limits.in_force(&mut self.replica)?.to_vec()));
+            }
+            Operation::Found { until, reply } => (self.writable_until, _) = (until, reply.send(Ok(()))),
             Operation::Subscribe(subscriber) => {
                 // What happened earlier in this turn is not for the new subscriber.
-                self.spread_changes();
+                self.spread_changes()?;
                 self.subscribers.push(subscriber);
             }
         }
         Ok(())
     }
 
+    fn permits(&self, operation: &Operation) -> Result<(), Error> {
+        let name = &self.name;
+        match operation {
+            Operation::Take(taker) => match (self.settings.auction, taker.pattern.bid.is_some()) {
+                (true, false) => Err(Error::Invalid(format!("space {name:?} is an auction, so a take needs a bid"))),
+                (false, true) => Err(Error::Invalid(format!("space {name:?} takes no bids; set `auction` for it"))),
+                _ => self.is_writable(),
+            },
+            Operation::Write { .. } => self.is_writable(),
+            Operation::Complete { results, .. } if !results.is_empty() => self.is_writable(),
+            Operation::Found { until, .. } if *until != Millis::MIN => self.is_writable(),
+            _ => Ok(()),
+        }
+    }
+
+    /// A duplicate's original is published again, so that the acknowledgement is as good as that of a new entry.
+    fn write(&mut self, entries: Vec<Own>, reply: Reply<u8>) -> Result<Vec<EntryId>, Error> {
+        let (mut ids, mut deltas, mut added, now) = (Vec::new(), Vec::new(), 0, self.judge.local.wall());
+        for entry in entries {
+            let original = entry.record().and_then(|record| self.replica.original(record));
+            ids.push(original.unwrap_or(entry.item().id));
+            if let Some(original) = original {
+                // One that has been claimed is on its taker's peer already.
+                let row = self.replica.row(original)?;
+                let small = deltas.iter().map(Bytes::len).sum::<usize>() < REPEATED_BYTES;
+                if !row.is_outside() && (deltas.is_empty() || small && row.claim.is_none()) {
+                    deltas.push(self.replica.delta(original)?);
+                }
+            } else {
+                deltas.push(entry.item().encode());
+                self.replica.merge(&entry.into(), now)?;
+                added += 1;
+            }
+        }
+        self.pack(deltas).writers.push((reply, added));
+        Ok(ids)
+    }
+
     fn change(&mut self, items: Result<Vec<Own>, Error>, reply: Reply<u8>) -> Result<(), Error> {
         match items {
-            Ok(items) => self.transact(items)?.writers.push(reply),
+            Ok(items) => self.transact(items)?.writers.push((reply, 1)),
             Err(refusal) => _ = reply.send(Err(refusal)),
         }
         Ok(())
     }
 
+    /// Only its issuer may withdraw an entry, so any other peer claims it and completes it with a [`Cancellation`].
+    async fn cancellation(&mut self, signer: &Signer, id: EntryId) -> Result<Result<Vec<Own>, Error>, Error> {
+        let id = self.replica.head(id)?;
+        let (row, local) = (self.replica.row(id)?, &signer.local);
+        Ok(match (self.own_entry(id)?, &row.state) {
+            (Ok(state), _) => Ok(vec![signer.cancel(&state)]),
+            (Err(Error::NotIssuer(_)), Some(state)) => {
+                let (stamp, written) = (local.stamp().await?, local.stamp().await?);
+                let (space, holder, epoch) = (signer.space.clone(), signer.agent.clone(), row.epoch() + 1);
+                let claim = Claim { entry: id, space, epoch, stamp, holder, bid: 0.0, expires: local.wall() + 30_000 };
+                let result = signer.write(Draft::new(&Cancellation { task: id })?.caused_by(&claim), written);
+                Ok(vec![result, signer.complete(state).under(signer.claim(claim).into_item().claim)])
+            }
+            (Err(refusal), _) => Err(refusal),
+        })
+    }
+
     /// The state of a live entry that this peer wrote. The inner error is the caller's, and the outer the store's.
     fn own_entry(&mut self, id: EntryId) -> Result<Result<Arc<Kept<State>>, Error>, Error> {
         Ok(match self.replica.row(id)?.state.filter(|_| self.replica.phase(id).is_live()) {
-            Some(state) if state.record.issuer.peer() == *self.group.local().id() => Ok(state),
+            Some(state) if state.record.issuer.peer() == *self.judge.local.id() => Ok(state),
             Some(_) => Err(Error::NotIssuer(id)),
             None => Err(Error::NotLive(id)),
         })
@@ -124,7 +270,7 @@ impl Hosted {
     /// The row of an entry that `claim` still holds.
     fn held(&mut self, claim: &Claim) -> Result<Result<Row, Error>, Error> {
         let row = self.replica.row(claim.entry)?;
-        let running = row.claim().is_some_and(|it| it.is_same_take(claim) && self.group.local().wall() < it.expires);
+        let running = row.claim().is_some_and(|it| it.is_same_take(claim) && self.judge.local.wall() < it.expires);
         Ok(if running && self.replica.phase(claim.entry) == Phase::Claimed {
             Ok(row)
         } else {

@@ -1,17 +1,16 @@
-//! Anti-entropy for the spaces, and whether this peer has caught up since it started.
+//! Whom this peer is pulling from, and whether it has caught up since it started or woke.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use as_node::{Event, Group};
+use as_node::Group;
 use as_wire::message::Message;
-use as_wire::{Bytes, EntryId, PeerId, TextMap, Wire};
+use as_wire::{PeerId, Stamp};
 use tokio::time::Instant;
 
-use super::{Engine, STREAM, deadline};
-use crate::Error;
-use crate::replica::FRAME_ROOM;
-use crate::sync::{ANSWER_PIPE, ASK_PIPE, Answering, Ask, Range};
+use super::deadline;
+use crate::spaces::Reply;
+use crate::sync::{ASK_PIPE, Answer, Ask, Range};
 
 /// How long a starting peer expects a member to turn up, and how long a wire-3 member gets to answer a digest.
 /// Wire 3 has no answer for "nothing differs".
@@ -44,44 +43,76 @@ pub(super) struct Pulls {
     reunion: Option<Instant>,
     /// Reads wait until then for an answer that may come; and whether silence then counts as one.
     expecting: Option<(Instant, bool)>,
-    /// Where the next page for a wire-3 member starts, by member and space.
-    cursors: BTreeMap<(PeerId, String), EntryId>,
+    /// When it started or woke. Others may have finished any entry issued before.
+    started: Stamp,
+    fresh: Vec<Fresh>,
 }
 
 struct Pull {
     partner: PeerId,
     open: Vec<Range>,
+    /// The serial of its first question.
+    first: i64,
     /// When to give up on the question that is out.
     asked: Option<Instant>,
+    /// What the partner is to be told once all of it is flushed here.
+    lone: Option<i64>,
+}
+
+/// Waits for a pull from each member that begins after it asked.
+struct Fresh {
+    after: i64,
+    owing: BTreeSet<PeerId>,
+    /// Wire-3 members have until then.
+    plain: Option<Instant>,
+    reply: Reply<()>,
+}
+
+/// What the engine is to do for the pulls.
+pub(super) enum Step {
+    /// Ask with each space's sum.
+    Begin,
+    /// Ask again about these ranges.
+    Refine(Vec<Range>),
+    /// Tell a partner, after the next flush, that its lone changes are here.
+    Confirm(PeerId, i64),
 }
 
 impl Pulls {
     pub(super) fn new(group: Group) -> Self {
-        let (partners, queue, unheard, cursors) = Default::default();
+        let (partners, current, queue, serial, synced, ignored, unheard, reunion, expecting, fresh) =
+            Default::default();
+        let (rested, started) = (Instant::now(), group.local().passing_stamp());
         Self {
             group,
             partners,
-            current: None,
+            current,
             queue,
-            rested: Instant::now(),
-            serial: 0,
-            synced: false,
-            ignored: false,
+            rested,
+            serial,
+            synced,
+            ignored,
             unheard,
-            reunion: None,
-            expecting: None,
-            cursors,
+            reunion,
+            expecting,
+            started,
+            fresh,
         }
     }
 
-    pub(super) fn start_waiting(&mut self, takers: BTreeSet<PeerId>) {
-        self.unheard = takers;
-        self.expecting = self.group.expects_company().then(|| (deadline(BRIEF), false));
+    /// Trusts nothing that it holds until it has heard from a member, and then from `takers`.
+    pub(super) fn start_over(&mut self, takers: BTreeSet<PeerId>) {
+        let company = self.group.expects_company() || !self.partners.is_empty();
+        (self.synced, self.ignored, self.unheard, self.reunion) = (false, false, takers, None);
+        (self.expecting, self.started) =
+            (company.then(|| (deadline(BRIEF), false)), self.group.local().passing_stamp());
+        (self.current, self.queue) = (None, self.partners(true).cloned().collect());
     }
 
-    /// Whether others may have finished tasks, since this peer last ran, that it has yet to hear of.
-    pub(super) fn may_be_stale(&self, contested: bool) -> bool {
-        !self.synced && self.is_catching_up() || contested && (!self.synced || self.reunion.is_some())
+    /// Up to when entries may have been finished by others without this peer's knowing, if any may.
+    pub(super) fn stale_until(&self, contested: bool) -> Option<&Stamp> {
+        let stale = !self.synced && self.is_catching_up() || contested && (!self.synced || self.reunion.is_some());
+        stale.then_some(&self.started)
     }
 
     /// Whether that is about to be settled, so that a take should not give up yet.
@@ -91,17 +122,40 @@ impl Pulls {
 
     /// Whether reads should wait, because what this peer holds is about to be brought up to date.
     pub(super) fn is_catching_up(&self) -> bool {
-        self.expecting.is_some() || !self.synced && !self.ignored && self.current.is_some()
+        self.expecting.is_some() || !self.synced && !self.ignored && (self.current.is_some() || !self.queue.is_empty())
     }
 
     pub(super) fn has_plain_partner(&self) -> bool {
-        self.partners.values().any(|extended| !extended)
+        self.partners(false).next().is_some()
     }
 
-    pub(super) fn handle_answer(&mut self, from: &PeerId, serial: i64, open: Vec<Range>) {
-        if let Some(pull) = self.current.as_mut().filter(|pull| pull.partner == *from && serial == self.serial) {
-            pull.open.extend(open.into_iter().rev());
-            pull.asked = None;
+    /// The members in reach that speak range sync, or those that do not.
+    pub(super) fn partners(&self, extended: bool) -> impl Iterator<Item = &PeerId> {
+        self.partners.iter().filter(move |(_, speaks)| **speaks == extended).map(|(partner, _)| partner)
+    }
+
+    pub(super) fn handle_round(&mut self, partner: &PeerId, extended: bool) {
+        let new = self.partners.insert(partner.clone(), extended).is_none();
+        if extended && (new || self.rested <= Instant::now()) {
+            self.enqueue(partner.clone());
+        } else if !extended && !self.synced && self.expecting.is_none_or(|(_, asked)| !asked) {
+            self.expect_plain_answer();
+        }
+    }
+
+    pub(super) fn handle_lost(&mut self, peer: &PeerId) {
+        self.partners.remove(peer);
+        self.queue.retain(|partner| partner != peer);
+        self.current.take_if(|pull| pull.partner == *peer);
+        self.settle_fresh(peer, i64::MAX);
+    }
+
+    pub(super) fn handle_answer(&mut self, from: PeerId, answer: Answer) {
+        if let Some(pull) = self.current.as_mut().filter(|pull| pull.partner == from && answer.serial == self.serial) {
+            pull.open.extend(answer.open.into_iter().rev());
+            (pull.asked, pull.lone) = (None, pull.lone.or(answer.lone));
+        } else if answer.lone.is_some() && self.partners.contains_key(&from) {
+            self.enqueue(from);
         }
     }
 
@@ -111,13 +165,87 @@ impl Pulls {
         }
     }
 
+    pub(super) fn expect_plain_answer(&mut self) {
+        if self.partners(true).next().is_none() {
+            self.expecting = Some((deadline(BRIEF), true));
+        }
+    }
+
+    /// Pulls from every member in reach, and then answers.
+    pub(super) fn refresh(&mut self, reply: Reply<()>) {
+        let owing: BTreeSet<_> = self.partners(true).cloned().collect();
+        owing.iter().for_each(|partner| self.enqueue(partner.clone()));
+        self.fresh.push(Fresh {
+            after: self.serial,
+            owing,
+            plain: self.has_plain_partner().then(|| deadline(BRIEF)),
+            reply,
+        });
+    }
+
+    /// Runs the timers, and gives the next thing to do. [`ask`](Self::ask) must follow a step that asks.
+    pub(super) fn advance(&mut self) -> Option<Step> {
+        let now = Instant::now();
+        if let Some((_, true)) = self.expecting.take_if(|(until, _)| *until <= now) {
+            self.note_synced(None);
+        }
+        if let Some(silent) = self.current.take_if(|pull| pull.asked.is_some_and(|patience| patience <= now)) {
+            (self.ignored, _) = (true, self.unheard.remove(&silent.partner));
+            self.settle_fresh(&silent.partner, i64::MAX);
+        }
+        if self.reunion.is_some_and(|until| until <= now) {
+            // One that has turned up is heard out.
+            let mut pulling = self.queue.iter().chain(self.current.iter().map(|pull| &pull.partner));
+            self.reunion = pulling.any(|partner| self.unheard.contains(partner)).then(|| deadline(BRIEF));
+        }
+        if let Some(pull) = self.current.take_if(|pull| pull.asked.is_none() && pull.open.is_empty()) {
+            self.expecting = None;
+            self.note_synced(Some(&pull.partner));
+            self.settle_fresh(&pull.partner, pull.first);
+            if let Some(lone) = pull.lone {
+                return Some(Step::Confirm(pull.partner, lone));
+            }
+        }
+        self.fresh.iter_mut().for_each(|fresh| _ = fresh.plain.take_if(|until| *until <= now));
+        self.fresh
+            .extract_if(.., |it| it.owing.is_empty() && it.plain.is_none())
+            .for_each(|it| _ = it.reply.send(Ok(())));
+        match &mut self.current {
+            Some(Pull { asked: Some(_), .. }) => None,
+            Some(Pull { open, .. }) => Some(Step::Refine(open.split_off(open.len().saturating_sub(RANGES_PER_ASK)))),
+            None => {
+                let (partner, first) = (self.queue.pop_front()?, self.serial + 1);
+                self.current = Some(Pull { partner, open: Vec::new(), first, asked: None, lone: None });
+                Some(Step::Begin)
+            }
+        }
+    }
+
+    pub(super) fn ask(&mut self, all: bool, ranges: Vec<Range>) {
+        let Some(pull) = &mut self.current else { return };
+        (self.serial, pull.asked) = (self.serial + 1, Some(deadline(ANSWER_PATIENCE)));
+        let ask = Ask { serial: self.serial, all, ranges, copied: None };
+        self.group.send(pull.partner.clone(), Message::pipe(ASK_PIPE, &ask));
+    }
+
+    pub(super) fn rest(&mut self, entries: usize) {
+        self.rested = deadline(REST_PER_ENTRY.mul_f64(entries as f64));
+    }
+
     pub(super) fn next_wake(&self) -> Option<Instant> {
-        self.current
-            .iter()
-            .filter_map(|pull| pull.asked)
-            .chain(self.expecting.map(|(until, _)| until))
-            .chain(self.reunion)
-            .min()
+        let timers = [self.current.as_ref().and_then(|pull| pull.asked), self.expecting.map(|it| it.0), self.reunion];
+        timers.into_iter().chain(self.fresh.iter().map(|fresh| fresh.plain)).flatten().min()
+    }
+
+    fn enqueue(&mut self, partner: PeerId) {
+        if !self.queue.contains(&partner) {
+            self.queue.push_back(partner);
+        }
+    }
+
+    /// The pull from `partner` that began with serial `first` is over.
+    fn settle_fresh(&mut self, partner: &PeerId, first: i64) {
+        self.fresh.iter_mut().filter(|fresh| first > fresh.after).for_each(|fresh| _ = fresh.owing.remove(partner));
     }
 
     fn note_synced(&mut self, partner: Option<&PeerId>) {
@@ -126,140 +254,5 @@ impl Pulls {
             self.reunion = Some(deadline(REUNION));
         }
         self.reunion.take_if(|_| self.unheard.is_empty());
-    }
-
-    fn ask(&mut self, partner: PeerId, open: Vec<Range>, all: bool, ranges: Vec<Range>) {
-        self.serial += 1;
-        self.group.send(partner.clone(), Message::pipe(ASK_PIPE, &Ask { serial: self.serial, all, ranges }));
-        self.current = Some(Pull { partner, open, asked: Some(deadline(ANSWER_PATIENCE)) });
-    }
-
-    fn expect_plain_answer(&mut self) {
-        if !self.partners.values().any(|&extended| extended) {
-            self.expecting = Some((deadline(BRIEF), true));
-        }
-    }
-}
-
-impl Engine {
-    pub(super) fn handle_sync(&mut self, event: Event) -> Result<(), Error> {
-        match event {
-            Event::Round { partner, extended } => {
-                let new = self.pulls.partners.insert(partner.clone(), extended).is_none();
-                if !extended {
-                    if !self.pulls.synced && self.pulls.expecting.is_none_or(|(_, asked)| !asked) {
-                        self.pulls.expect_plain_answer();
-                    }
-                    let names: Vec<_> = self.spaces.keys().cloned().collect();
-                    names.iter().try_for_each(|name| self.send_digest(&partner, name))?;
-                } else if !self.pulls.queue.contains(&partner) && (new || self.pulls.rested <= Instant::now()) {
-                    self.pulls.queue.push_back(partner);
-                }
-            }
-            Event::Lost(peer) => {
-                self.pulls.partners.remove(&peer);
-                self.pulls.queue.retain(|partner| *partner != peer);
-                self.pulls.current.take_if(|pull| pull.partner == peer);
-                self.pulls.cursors.retain(|(asker, _), _| *asker != peer);
-            }
-            Event::Digests { from, digests, reply } => _ = reply.send(self.answer_digests(&from, digests)?),
-            Event::Pipe { from, payload, .. } => match Ask::from_bytes(&payload) {
-                Ok(ask) => self.answer_ask(from, ask)?,
-                Err(error) => self.group.local().count(&error),
-            },
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Asks the current pull's next question, or starts the next pull.
-    pub(super) fn advance_pulls(&mut self) {
-        let now = Instant::now();
-        if let Some((_, true)) = self.pulls.expecting.take_if(|(until, _)| *until <= now) {
-            self.pulls.note_synced(None);
-        }
-        if self.pulls.reunion.is_some_and(|until| until <= now) {
-            // One that has turned up is heard out.
-            let mut pulling = self.pulls.queue.iter().chain(self.pulls.current.iter().map(|pull| &pull.partner));
-            let awaited = pulling.any(|partner| self.pulls.unheard.contains(partner));
-            self.pulls.reunion = awaited.then(|| deadline(BRIEF));
-        }
-        self.pulls.ignored |=
-            self.pulls.current.take_if(|pull| pull.asked.is_some_and(|patience| patience <= now)).is_some();
-        if let Some(Pull { partner, mut open, .. }) = self.pulls.current.take_if(|pull| pull.asked.is_none()) {
-            if open.is_empty() {
-                self.pulls.expecting = None;
-                self.pulls.note_synced(Some(&partner));
-            } else {
-                let next = open.split_off(open.len().saturating_sub(RANGES_PER_ASK));
-                let refine = |range: Range| {
-                    self.open(&range.space).map(|space| range.refine(&space.replica)).unwrap_or_default()
-                };
-                let ranges = next.into_iter().rev().flat_map(refine).collect();
-                self.pulls.ask(partner, open, false, ranges);
-            }
-        }
-        if self.pulls.current.is_none()
-            && let Some(partner) = self.pulls.queue.pop_front()
-        {
-            let ranges = self.spaces.iter().map(|(name, space)| Range::whole(name).summed(&space.replica)).collect();
-            let entries: usize = self.spaces.values().map(|space| space.replica.len()).sum();
-            self.pulls.rested = deadline(REST_PER_ENTRY.mul_f64(entries as f64));
-            self.pulls.ask(partner, Vec::new(), true, ranges);
-        }
-    }
-
-    /// A wire-3 member answers only for the spaces that it is asked about, so a newly used one is asked for now.
-    pub(super) fn pull_new_space(&mut self, name: &str) -> Result<(), Error> {
-        let plain = self.pulls.partners.iter().filter(|(_, extended)| !**extended);
-        for partner in plain.map(|(partner, _)| partner.clone()).take(3).collect::<Vec<_>>() {
-            self.send_digest(&partner, name)?;
-            self.pulls.expect_plain_answer();
-        }
-        Ok(())
-    }
-
-    pub(super) fn send_digest(&mut self, partner: &PeerId, name: &str) -> Result<(), Error> {
-        match self.open(name)?.replica.digest()? {
-            Some(digest) => {
-                self.group.send(partner.clone(), Message::digests([(format!("{STREAM}{name}"), digest)].into()))
-            }
-            None => self.group.local().notice(format!(
-                "space {name:?} is too large for a wire-3 digest, so what {partner} writes arrives only by rumor"
-            )),
-        }
-        Ok(())
-    }
-
-    fn answer_digests(&mut self, from: &PeerId, digests: TextMap<Bytes>) -> Result<TextMap<Bytes>, Error> {
-        // A page may overrun by one task and its results.
-        let (mut deltas, mut room) = (TextMap::new(), FRAME_ROOM / 2);
-        for (stream, digest) in digests {
-            let key = (from.clone(), stream[STREAM.len()..].to_owned());
-            let start = self.pulls.cursors.remove(&key).unwrap_or(EntryId::MIN);
-            let Ok(space) = self.open(&key.1) else { continue };
-            let (delta, next) = space.replica.lacking(&digest, start, room)?;
-            self.pulls.cursors.extend(next.map(|next| (key, next)));
-            room = room.saturating_sub(delta.len());
-            deltas.extend((!delta.is_empty()).then_some((stream, delta)));
-        }
-        Ok(deltas)
-    }
-
-    fn answer_ask(&mut self, from: PeerId, mut ask: Ask) -> Result<(), Error> {
-        if ask.all {
-            let named: BTreeSet<_> = ask.ranges.iter().map(|range| range.space.clone()).collect();
-            ask.ranges
-                .extend(self.spaces.keys().filter(|name| !named.contains(&***name)).map(|name| Range::whole(name)));
-        }
-        let mut answering = Answering::default();
-        for range in &ask.ranges {
-            if let Some(space) = self.spaces.get_mut(range.space.as_str()) {
-                answering.add(range, &mut space.replica)?;
-            }
-        }
-        answering.answer.serial = ask.serial;
-        self.group.send(from, Message::pipe(ANSWER_PIPE, &answering.answer));
-        Ok(())
     }
 }

@@ -1,53 +1,53 @@
-//! Keeping takers on different peers out of each other's way.
+//! The other peers that take from a space. They are stored, since after a restart they are who may know better.
 //!
-//! Left alone, every idle taker would race for the same oldest entry, and all but one would waste a claim. So the
-//! peers that have lately claimed a type share its entries out by hash, and each tries its own share first. It is
-//! only a courtesy: the claim lattice decides whatever they do.
+//! The key is `takers/GROUP/NAME`.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use as_store::{Batch, Error, Store};
+use as_wire::{GroupId, PeerId, Wire};
 
-use as_wire::{EntryId, PeerId, Symbol};
-use tokio::time::Instant;
+const KEPT: usize = 64;
 
-/// A peer that has not claimed for this long is taken to be busy or gone.
-const MEMORY: Duration = Duration::from_secs(1);
-
+#[derive(Default)]
 pub(super) struct Rivals {
-    me: PeerId,
-    claimed: BTreeMap<(Symbol, PeerId), Instant>,
-}
-
-/// This peer's place among the takers of one type.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Share {
-    place: u32,
-    of: u32,
+    /// Oldest first.
+    peers: Vec<PeerId>,
+    unsaved: bool,
 }
 
 impl Rivals {
-    pub(super) fn new(me: PeerId) -> Self {
-        Self { me, claimed: BTreeMap::new() }
+    /// Each space's, by its name.
+    pub(super) fn load_all(store: &dyn Store, group: &GroupId) -> Result<Vec<(String, Self)>, Error> {
+        let prefix = key(group, "");
+        let load = |(key, value): (as_wire::Bytes, _)| {
+            let peers = Wire::from_bytes(&value).map_err(|error| Error::Damaged(error.to_string()))?;
+            Ok((String::from_utf8_lossy(&key[prefix.len()..]).into(), Self { peers, unsaved: false }))
+        };
+        store.scan(prefix.as_bytes()).map(|pair| load(pair?)).collect()
     }
 
-    pub(super) fn note(&mut self, schema: &Symbol, peer: PeerId) {
-        if peer != self.me && self.claimed.insert((schema.clone(), peer), Instant::now()).is_none() {
-            self.claimed.retain(|_, at| at.elapsed() < MEMORY);
+    pub(super) fn note(&mut self, peer: PeerId, me: &PeerId) {
+        if peer != *me && !self.peers.contains(&peer) {
+            self.peers.drain(..self.peers.len().saturating_sub(KEPT - 1));
+            self.peers.push(peer);
+            self.unsaved = true;
         }
     }
 
-    pub(super) fn share(&self, schema: Option<&str>) -> Share {
-        let rivals = self.claimed.iter().filter(|((of, _), at)| Some(of.as_str()) == schema && at.elapsed() < MEMORY);
-        rivals.fold(Share { place: 0, of: 1 }, |share, ((_, peer), _)| Share {
-            place: share.place + u32::from(*peer < self.me),
-            of: share.of + 1,
-        })
+    pub(super) fn save(&mut self, group: &GroupId, space: &str, batch: &mut Batch) {
+        if std::mem::take(&mut self.unsaved) {
+            batch.put(key(group, space), self.peers.to_bytes());
+        }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &PeerId> {
+        self.peers.iter()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.peers.is_empty()
     }
 }
 
-impl Share {
-    /// The last bytes of a UUID are random in every version.
-    pub(super) fn has(self, id: EntryId) -> bool {
-        u128::from_be_bytes(id.bytes()) as u32 % self.of == self.place
-    }
+fn key(group: &GroupId, space: &str) -> String {
+    format!("takers/{group}/{space}")
 }

@@ -1,57 +1,26 @@
-//! LEASE_RACE: claim an entry, let rival claims arrive, and see whose stands.
-//!
-//! Wire 3 waits out a settle window for the rivals. When every member confirms that it has seen the claim, any rival
-//! claim has arrived already, and the race is decided in one round trip.
+//! From a grant to a running take: claim the entry, wait for rivals if there can be any, and hand it over.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
-use as_wire::space::Claim;
-use as_wire::{EntryId, millis};
+use as_node::Departure;
+use as_wire::message::Message;
+use as_wire::space::{Claim, Record};
+use as_wire::{EntryId, PeerId, millis, payload};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use super::deadline;
-use super::hosted::Hosted;
-use super::matches::Matches;
-use super::pulls::Pulls;
-use super::rivals::Share;
-use crate::outcome::TASK_TAG;
-use crate::replica::{Order, Phase};
-use crate::spaces::Reply;
+use super::desk::Terms;
+use super::hosted::{Hosted, Turn};
+use super::matches::Verdict;
+use super::takers::Taker;
+use crate::dispatch::{DEMAND_PIPE, Demand, SUPPLY_PIPE, Supply, Why};
+use crate::replica::{Order, Phase, RELEASE_BID, Row};
+use crate::sync::{ANSWER_PIPE, Answering};
+use crate::tags::TASK_TAG;
 use crate::taken::{Grant, MAX_TAKE};
 use crate::template::Pattern;
-use crate::{Attempt, Error, EventKind, Found, Space, Template};
-
-/// How far past the oldest entries a taker looks for one of its own share.
-const LOOKAHEAD: usize = 64;
-/// How long an entry of another peer's share is left to that peer.
-const COURTESY: Duration = Duration::from_millis(150);
-/// How long a queue with no takers keeps what it has found, for the next one.
-const LINGER: Duration = Duration::from_secs(10);
-/// How many of a task's records a take reads. Each carries the count so far.
-const HISTORY: usize = 32;
-
-/// One call of `take`.
-pub(crate) struct Taker {
-    pub(crate) space: Space,
-    pub(crate) pattern: Arc<Pattern>,
-    pub(crate) lease: Duration,
-    pub(crate) deadline: Instant,
-    pub(crate) alone: bool,
-    pub(crate) reply: Reply<Option<Grant>>,
-}
-
-/// The takers that wait with one pattern.
-pub(super) struct Queue {
-    pub(super) matches: Matches,
-    alone: bool,
-    takers: VecDeque<Taker>,
-    /// No taker's deadline is before this. With no takers, it is when the queue is dropped.
-    earliest: Instant,
-    /// When to look again though nothing has changed.
-    retry: Option<Instant>,
-}
+use crate::worker::PROGRESS;
+use crate::{Attempt, Entry, Error, EventKind, Template, Value};
 
 /// A claim that is out.
 pub(super) struct Race {
@@ -60,180 +29,236 @@ pub(super) struct Race {
     began: Instant,
 }
 
-#[derive(Default)]
-pub(super) struct Races {
-    /// By publication, with the end of their settle window.
-    unconfirmed: BTreeMap<u64, (Instant, Vec<Race>)>,
-    settling: BTreeMap<(Instant, u64), Vec<Race>>,
-}
-
-impl Races {
-    pub(super) fn open(&mut self, token: u64, races: Vec<Race>, settle: Duration) {
-        if !races.is_empty() {
-            self.unconfirmed.insert(token, (deadline(settle), races));
-        }
-    }
-
-    pub(super) fn handle_seen(&mut self, token: u64, by_all: bool) {
-        if let Some((settled, races)) = self.unconfirmed.remove(&token) {
-            self.settling.insert((if by_all { Instant::now() } else { settled }, token), races);
-        }
-    }
-
-    pub(super) fn poll_decided(&mut self) -> Vec<Race> {
-        self.settling.extract_if(..=(Instant::now(), u64::MAX), |_, _| true).flat_map(|(_, races)| races).collect()
-    }
-
-    pub(super) fn next_wake(&self) -> Option<Instant> {
-        self.settling.first_key_value().map(|((at, _), _)| *at)
-    }
-}
-
-impl Queue {
-    pub(super) fn next_wake(&self, settling: bool) -> Option<Instant> {
-        self.retry.into_iter().chain((!settling).then_some(self.earliest)).min()
-    }
-
-    /// Pairs takers with entries: this peer's own share first, then what the others have left too long.
-    fn pick(&mut self, share: Share) -> Vec<(Taker, EntryId)> {
-        let now = Instant::now();
-        let window = self.matches.iter().take(2 * self.takers.len() + LOOKAHEAD);
-        let ours = window.clone().filter(|(order, _)| share.has(order.id));
-        let theirs = window.filter(|(order, _)| !share.has(order.id));
-        // A taker that is out of time cannot afford courtesy.
-        let left = theirs.clone().filter(|(_, found)| *found + COURTESY <= now || self.earliest <= now);
-        let takers = std::iter::from_fn(|| self.takers.pop_front()).filter(|taker| !taker.reply.is_closed());
-        let picked: Vec<_> = ours.chain(left).zip(takers).map(|((order, _), taker)| (taker, order.id)).collect();
-        self.retry = theirs.map(|(_, found)| found + COURTESY).filter(|&at| at > now && !self.takers.is_empty()).min();
-        picked
-    }
-
-    /// Answers the takers whose time is up, and says whether the queue is still wanted.
-    fn expire(&mut self) -> bool {
-        let now = Instant::now();
-        if self.earliest > now || self.retry.is_some_and(|retry| retry <= now) {
-            return true;
-        }
-        let had_takers = !self.takers.is_empty();
-        for taker in std::mem::take(&mut self.takers).into_iter().filter(|taker| !taker.reply.is_closed()) {
-            if taker.deadline <= now { _ = taker.reply.send(Ok(None)) } else { self.takers.push_back(taker) }
-        }
-        self.earliest = self.takers.iter().map(|taker| taker.deadline).fold(now + LINGER, Instant::min);
-        had_takers
-    }
-}
-
 impl Hosted {
-    pub(super) fn park(&mut self, taker: Taker) {
-        let same = |queue: &Queue| queue.alone == taker.alone && queue.matches.pattern == taker.pattern;
-        let position = self.queues.iter().position(same).unwrap_or_else(|| {
-            let matches = Matches::new(taker.pattern.clone(), self.group.local().clone(), Order::FIRST);
-            self.queues.push(Queue {
-                matches,
-                alone: taker.alone,
-                takers: VecDeque::new(),
-                earliest: deadline(LINGER),
-                retry: None,
-            });
-            self.queues.len() - 1
-        });
-        let queue = &mut self.queues[position];
-        queue.earliest = queue.earliest.min(taker.deadline);
-        queue.takers.push_back(taker);
+    pub(super) fn handle_demand(&mut self, from: &PeerId, demand: &Demand) -> Result<(), Error> {
+        // A grant that has been claimed is no longer the dispatcher's to offer.
+        self.spread_changes()?;
+        let missed = demand.returned.iter().filter(|returned| returned.why == Why::Missed);
+        self.share(from, missed.map(|returned| returned.entry))?;
+        let pattern = |position: usize| Pattern::from(demand.wants[position].template.clone()).into();
+        self.desk.handle_demand(from, demand, pattern, &mut self.replica)
     }
 
-    pub(super) async fn serve_takers(&mut self, pulls: &Pulls, settle: Duration) -> Result<(), Error> {
-        for position in 0..self.queues.len() {
-            let queue = &mut self.queues[position];
-            if queue.takers.is_empty() {
-                queue.retry = None;
-                continue;
-            }
-            let held = !queue.alone && pulls.may_be_stale(self.contested);
-            queue.matches.start_after(if held { self.inherited } else { Order::FIRST });
-            queue.matches.fill(&mut self.replica, 2 * queue.takers.len() + LOOKAHEAD)?;
-            let picked = queue.pick(self.rivals.share(queue.matches.pattern.schema.as_deref()));
-            if queue.matches.wants_scan(picked.len() + 2 * queue.takers.len() + LOOKAHEAD) && !queue.takers.is_empty() {
-                queue.retry = Some(Instant::now());
-            }
-            if queue.takers.is_empty() {
-                queue.earliest = deadline(LINGER);
-            }
-            let oldest = held.then(|| self.replica.candidates(&queue.matches.pattern, Order::FIRST, 1));
-            if oldest.is_some_and(|it| it.first().is_some_and(|&it| it <= self.inherited)) && !pulls.is_settling() {
-                self.group.local().notice(format!(
-                    "holding back older tasks in space {:?}: no member is in reach to say whether they are done; \
-                     work alone (--alone) to run them anyway",
-                    self.name
-                ));
-            }
-            self.claim(picked, if pulls.has_plain_partner() { settle.saturating_mul(2) } else { Duration::ZERO })
-                .await?;
+    pub(super) async fn serve_takers(&mut self, turn: &Turn<'_>) -> Result<(), Error> {
+        let me = self.judge.local.id().clone();
+        // Only its own code can price an entry, so a bidder is its own dispatcher.
+        let dispatcher = turn.election.dispatcher().map(|it| if self.settings.auction { &me } else { it });
+        if dispatcher != self.takers.dispatcher.as_ref() || turn.woken {
+            self.desk.dismiss(&me, Duration::ZERO);
+            self.takers.attach(dispatcher.cloned());
         }
-        if !pulls.is_settling() {
-            self.queues.retain_mut(Queue::expire);
+        self.is_writable().unwrap_or_else(|error| self.takers.fail(&error));
+        for (_, supply) in std::mem::take(&mut self.supplies).into_iter().filter(|it| Some(&it.0) == dispatcher) {
+            self.accept(supply, turn).await?;
         }
-        Ok(())
+        self.outbid(turn.settle)?;
+        self.desk.tick(&mut self.replica)?.into_iter().for_each(|slow| self.group.probe(slow));
+        self.limits.tick();
+        self.takers.expire(dispatcher.is_none() && (turn.faulted || !turn.election.is_settling()));
+
+        match (dispatcher, self.takers.poll_demand(&self.name, &self.shard)) {
+            (Some(own), Some((demand, _))) if *own == me => {
+                let pattern = |position: usize| self.takers.queues[position].pattern.clone();
+                self.desk.handle_demand(&me, &demand, pattern, &mut self.replica)?;
+            }
+            (Some(dispatcher), Some((demand, quiet))) => {
+                self.outbox.push((dispatcher.clone(), Message::pipe(DEMAND_PIPE, &demand)));
+                if quiet {
+                    self.group.probe(dispatcher.clone());
+                }
+            }
+            _ => {}
+        }
+        self.granting = turn.election.is_granting() || self.settings.auction && dispatcher.is_some();
+        if self.granting { self.dispatch(turn).await } else { Ok(()) }
     }
 
     /// Hands the entry to its taker if its claim stands, and otherwise puts the taker back in line.
     pub(super) fn decide(&mut self, Race { mut taker, claim, began }: Race) -> Result<(), Error> {
         let (row, phase) = (self.replica.row(claim.entry)?, self.replica.phase(claim.entry));
-        if claim.expires <= self.group.local().wall() {
-            // A lease shorter than the race would never win, and each lapse would cost the task an attempt.
+        if claim.expires <= self.judge.local.wall() {
+            // A lease shorter than the wait would never win, and each lapse would cost the task an attempt.
             taker.lease = (2 * taker.lease.max(began.elapsed())).min(MAX_TAKE);
         }
         let stands = row.claim().is_some_and(|stored| stored.is_same_take(&claim));
         match phase {
-            Phase::Available if stands => self.race(taker, claim)?,
-            Phase::Claimed if stands => {
-                self.announce(EventKind::Taken, &row);
-                let history = if claim.epoch > 1 { self.history(claim.entry)? } else { Vec::new() };
-                _ = taker.reply.send(Ok(Some(Grant::new(taker.space, row, claim, history))));
+            Phase::Available if stands => self.race(taker, claim, true),
+            Phase::Claimed if stands => self.start(Race { taker, claim, began }, None),
+            _ => {
+                self.takers.park(taker);
+                Ok(())
             }
-            _ => self.park(taker),
+        }
+    }
+
+    /// Hands an entry to its taker, which is to wait for `departure` before it begins.
+    pub(super) fn start(&mut self, Race { taker, claim, .. }: Race, departure: Option<Departure>) -> Result<(), Error> {
+        let (row, lost) = (self.replica.row(claim.entry)?, CancellationToken::new());
+        self.announce(EventKind::Taken, &row);
+        let (history, progress) = if claim.epoch > 1 {
+            (self.attempts(claim.entry)?.into_iter().map(|(attempt, _)| attempt).collect(), self.progress(claim.entry)?)
+        } else {
+            Default::default()
+        };
+        self.holds.insert(claim.entry, (claim.clone(), lost.clone().drop_guard()));
+        _ = taker.reply.send(Ok(Some(Grant::new(taker.space, row, claim, history, progress, lost, departure))));
+        Ok(())
+    }
+
+    /// A task's records, oldest first.
+    pub(super) fn attempts(&mut self, task: EntryId) -> Result<Vec<(Attempt, Row)>, Error> {
+        let mut attempts = Vec::new();
+        for id in self.records(Attempt::SCHEMA, task) {
+            let row = self.replica.row(id)?;
+            attempts.extend(inline::<Attempt>(&row).map(|attempt| (attempt, row)));
+        }
+        attempts.sort_by_key(|(attempt, _)| attempt.epoch);
+        attempts.dedup_by_key(|(attempt, _)| attempt.epoch);
+        Ok(attempts)
+    }
+
+    pub(super) fn progress(&mut self, task: EntryId) -> Result<Option<Value>, Error> {
+        let latest = self.records(PROGRESS, task).pop().map(|id| self.replica.row(id)).transpose()?;
+        Ok(latest.as_ref().and_then(inline))
+    }
+
+    async fn dispatch(&mut self, turn: &Turn<'_>) -> Result<(), Error> {
+        let contested = !self.rivals.is_empty();
+        let terms = Terms {
+            stale: turn.pulls.stale_until(contested),
+            spread: contested && turn.election.is_contended(),
+            conclusive: !turn.pulls.is_settling(),
+        };
+        for (peer, supply) in self.desk.grant(&self.name, &mut self.replica, &mut self.limits, &terms)? {
+            if peer == *self.judge.local.id() {
+                self.accept(supply, turn).await?;
+                self.takers.expire(false);
+            } else {
+                self.outbox.push((peer, Message::pipe(SUPPLY_PIPE, &supply)));
+            }
+        }
+        if self.desk.holding && terms.conclusive {
+            self.judge.local.notice(format!(
+                "holding back older tasks in space {:?}: no member is in reach to say whether they are done; \
+                 work alone (--alone) to run them anyway",
+                self.name
+            ));
         }
         Ok(())
     }
 
-    /// Claims each entry for its taker's lease, or for `shortest` if that is longer.
-    async fn claim(&mut self, picked: Vec<(Taker, EntryId)>, shortest: Duration) -> Result<(), Error> {
-        let stamps = self.group.local().stamps(picked.len()).await?;
-        for ((taker, entry), stamp) in picked.into_iter().zip(stamps) {
-            let (space, holder) = (self.replica.id().clone(), taker.space.agent().clone());
-            let claim = Claim {
-                entry,
-                space,
-                epoch: self.replica.row(entry)?.epoch() + 1,
-                stamp,
-                holder,
-                bid: 0.0,
-                expires: 0,
+    /// Claims each granted entry for a taker, or gives it back.
+    async fn accept(&mut self, supply: Supply, turn: &Turn<'_>) -> Result<(), Error> {
+        self.takers.handle_supply(&supply);
+        let dispatcher = self.takers.dispatcher.clone().filter(|it| it != self.judge.local.id());
+        let (mut picked, mut missed) = (Vec::new(), Vec::new());
+        for grant in supply.grants {
+            let row = self.replica.row(grant.entry)?;
+            // Whether a lease or a delay is over is for the dispatcher's clock to say.
+            let same = self.replica.mark(grant.entry) == grant.mark.cast_unsigned();
+            let record = row.record().filter(|_| same && self.replica.phase(grant.entry).is_live());
+            let queue = self.takers.queues.iter_mut().find(|queue| queue.id == grant.want && queue.is_waiting());
+            let pick = match (queue, record) {
+                (None, _) => Err(Why::Unused),
+                (_, None) => Err(Why::Missed),
+                (Some(queue), Some(record)) => {
+                    let judged = dispatcher.is_none() && queue.pattern.bid.is_none();
+                    let verdict = match record.payload_ref {
+                        _ if judged => Verdict::Yes(0.0),
+                        Some(_) if dispatcher.is_some() => Verdict::Awaited,
+                        _ => self.judge.verdict(&queue.pattern, record),
+                    };
+                    match verdict {
+                        Verdict::No => Err(Why::Declined),
+                        Verdict::Yes(bid) => queue.pop().map(|taker| (taker, bid)).ok_or(Why::Unused),
+                        Verdict::Awaited => queue.pop().map(|taker| (taker, 0.0)).ok_or(Why::Unused),
+                    }
+                }
             };
-            self.race(Taker { lease: taker.lease.max(shortest).min(MAX_TAKE), ..taker }, claim)?;
-        }
-        // The next queue must not pick what this one has claimed.
-        self.spread_changes();
-        Ok(())
-    }
-
-    fn race(&mut self, taker: Taker, claim: Claim) -> Result<(), Error> {
-        let claim = Claim { expires: self.group.local().wall() + millis(taker.lease), ..claim };
-        let parcel = self.transact(vec![taker.space.signer.claim(claim.clone())])?;
-        parcel.races.push(Race { taker, claim, began: Instant::now() });
-        Ok(())
-    }
-
-    /// A task's latest records, oldest first.
-    fn history(&mut self, task: EntryId) -> Result<Vec<Attempt>, Error> {
-        let template = Template::<Attempt>::new().tag(TASK_TAG, &task.to_string());
-        let (all, mut history) = (self.replica.candidates(&template.pattern, Order::FIRST, usize::MAX), Vec::new());
-        for order in &all[all.len().saturating_sub(HISTORY)..] {
-            let row = self.replica.row(order.id)?;
-            if row.record().is_some_and(|record| template.pattern.matches(record) == Ok(true)) {
-                history.push(Found::of(&row, template.decode)?.entry);
+            match pick {
+                Ok((taker, bid)) => picked.push((taker, grant.entry, row, bid)),
+                Err(why) => {
+                    missed.extend((why == Why::Missed).then_some(grant.entry));
+                    self.takers.give_back(grant.want, grant.entry, why);
+                }
             }
         }
-        Ok(history)
+        dispatcher.iter().try_for_each(|dispatcher| self.share(dispatcher, missed.iter().copied()))?;
+
+        let contended = self.settings.auction || turn.election.is_contended();
+        let mut stamps = self.judge.local.stamps(2 * picked.len()).await?.into_iter();
+        for (mut taker, entry, row, bid) in picked {
+            let (recorded, stamp) = stamps.next().zip(stamps.next()).expect("there are two for each");
+            if let Some(lapsed) = row.claim().filter(|claim| claim.bid != RELEASE_BID) {
+                let history: Vec<_> = self.attempts(entry)?.into_iter().map(|(attempt, _)| attempt).collect();
+                let record = Attempt::lapse(lapsed, &history).draft(entry, self.judge.local.until(row.expires()));
+                self.transact(vec![taker.space.signer.write(record, recorded)])?;
+            }
+            taker.lease = taker.lease.max(if contended { turn.settle.saturating_mul(2) } else { Duration::ZERO });
+            let (space, holder) = (self.replica.id().clone(), taker.space.agent().clone());
+            self.race(
+                taker,
+                Claim { entry, space, epoch: row.epoch() + 1, stamp, holder, bid, expires: 0 },
+                contended,
+            )?;
+        }
+        self.spread_changes()
     }
+
+    /// Answers a fresh claim with a lower bid at the same epoch, early enough for its holder to hear.
+    fn outbid(&mut self, settle: Duration) -> Result<(), Error> {
+        for entry in std::mem::take(&mut self.bids) {
+            let row = self.replica.row(entry)?;
+            let Some((record, rival)) = row.record().zip(row.claim()) else { continue };
+            let fresh = self.judge.local.wall() - rival.stamp.millis <= millis(settle / 2);
+            let open = fresh && self.replica.phase(entry) == Phase::Claimed && !self.holds.contains_key(&entry);
+            let bid = |queue: &_| bid_of(self.judge.verdict(queue, record)).filter(|&bid| bid < rival.bid);
+            let waiting = self.takers.queues.iter_mut().filter(|queue| open && queue.is_waiting());
+            let lowest = waiting.filter_map(|it| Some((bid(&it.pattern)?, it))).min_by(|a, b| a.0.total_cmp(&b.0));
+            if let Some((bid, taker)) = lowest.and_then(|(bid, queue)| Some((bid, queue.pop()?))) {
+                let (stamp, holder) = (self.judge.local.passing_stamp(), taker.space.agent().clone());
+                self.race(taker, Claim { stamp, holder, bid, ..rival.clone() }, true)?;
+            }
+        }
+        self.spread_changes()
+    }
+
+    fn race(&mut self, taker: Taker, claim: Claim, contended: bool) -> Result<(), Error> {
+        let claim = Claim { expires: self.judge.local.wall() + millis(taker.lease.min(MAX_TAKE)), ..claim };
+        let parcel = self.transact(vec![taker.space.signer.claim(claim.clone())])?;
+        let race = Race { taker, claim, began: Instant::now() };
+        if contended {
+            parcel.races.push(race)
+        } else {
+            parcel.starts.push(race)
+        }
+        Ok(())
+    }
+
+    /// Sends a member all that is known here of some entries.
+    fn share(&mut self, member: &PeerId, entries: impl Iterator<Item = EntryId>) -> Result<(), Error> {
+        let mut answering = Answering::default();
+        for entry in entries {
+            if !answering.is_full() {
+                answering.add_entry(&self.name, entry, &mut self.replica)?;
+            }
+        }
+        if !answering.answer.deltas.is_empty() {
+            self.outbox.push((member.clone(), Message::pipe(ANSWER_PIPE, &answering.answer)));
+        }
+        Ok(())
+    }
+
+    fn records(&self, schema: &str, task: EntryId) -> Vec<EntryId> {
+        let template = Template::named(schema).tag(TASK_TAG, &task.to_string());
+        self.replica.candidates(&template.pattern, Order::FIRST, usize::MAX).iter().map(|order| order.id).collect()
+    }
+}
+
+fn bid_of(verdict: Verdict) -> Option<f64> {
+    if let Verdict::Yes(bid) = verdict { Some(bid) } else { None }
+}
+
+fn inline<T: serde::de::DeserializeOwned>(row: &Row) -> Option<T> {
+    row.record().and_then(|record: &Record| payload::decode(record.payload.as_ref()?).ok())
 }

@@ -1,4 +1,4 @@
-//! The index of available entries, by type, tag and declared field, oldest first.
+//! The index of available entries, by type, tag and declared field, most urgent and then oldest first.
 //!
 //! It holds hashes and rough keys, so it may offer an entry that does not match but never misses one that does.
 
@@ -11,18 +11,21 @@ use as_wire::space::Record;
 use as_wire::{EntryId, Millis, Wire};
 use rustc_hash::FxBuildHasher;
 
-use crate::entry::RESERVED;
-use crate::outcome::CLAIM_TAG;
+use crate::tags::{CAUSE_TAG, PRIORITY_TAG, RESERVED, TASK_TAG};
 use crate::template::{Decimal, Operand, Pattern, Test, value_text};
 
 /// How much of a text value its key holds, in UTF-16 units.
 const KEY_UNITS: usize = 48;
+/// The term for entries whose payload is a block, and so may have any fields.
+const UNREAD: &str = "unread";
 
 /// An entry's place in the queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Order {
-    millis: Millis,
-    counter: u32,
+    /// Falls as the priority rises.
+    pub(crate) rank: i32,
+    pub(crate) millis: Millis,
+    pub(crate) counter: u32,
     pub(crate) id: EntryId,
 }
 
@@ -42,11 +45,16 @@ pub(crate) struct Index {
 }
 
 impl Order {
-    pub(crate) const FIRST: Self = Self { millis: Millis::MIN, counter: 0, id: EntryId::MIN };
-    pub(crate) const LAST: Self = Self { millis: Millis::MAX, counter: u32::MAX, id: EntryId::MAX };
+    pub(crate) const FIRST: Self = Self { rank: i32::MIN, millis: Millis::MIN, counter: 0, id: EntryId::MIN };
+    pub(crate) const LAST: Self = Self { rank: i32::MAX, millis: Millis::MAX, counter: u32::MAX, id: EntryId::MAX };
 
     pub(crate) fn of(record: &Record) -> Self {
-        Self { millis: record.issued.millis, counter: record.issued.counter, id: record.id }
+        let priority: i32 = record.tags.get(PRIORITY_TAG).and_then(|text| text.parse().ok()).unwrap_or(0);
+        Self { rank: !priority, ..Self::by_age(record) }
+    }
+
+    pub(crate) fn by_age(record: &Record) -> Self {
+        Self { rank: 0, millis: record.issued.millis, counter: record.issued.counter, id: record.id }
     }
 }
 
@@ -67,6 +75,9 @@ impl Index {
                 set(&mut self.terms, (term, order), available);
             }
         }
+        if record.payload_ref.is_some() && !self.fields.is_empty() {
+            set(&mut self.terms, (hash((schema, UNREAD)), order), available);
+        }
         let payload = record.payload.as_ref().filter(|_| !self.fields.is_empty());
         let Some(Ok(entry)) = payload.map(Value::from_bytes) else { return };
         for field in &self.fields {
@@ -77,12 +88,29 @@ impl Index {
         }
     }
 
-    /// Entries after `after` that may match, oldest first: `limit` of them, or all that are left. A lookup by
+    /// Entries after `after` that may match, in order: `limit` of them, or all that are left. A lookup by
     /// range may give more, since it has to find them all to sort them.
     pub(crate) fn candidates(&self, pattern: &Pattern, after: Order, limit: usize) -> Vec<Order> {
         let schema = pattern.schema.as_deref().unwrap_or_default();
+        let mut found = self.look_up(schema, pattern, after, limit);
+        if !self.fields.is_empty() {
+            let end = found.last().copied().filter(|_| found.len() == limit).unwrap_or(Order::LAST);
+            let unread = hash((schema, UNREAD));
+            let more = self.terms.range((Excluded((unread, after)), Included((unread, end))));
+            let known = found.len();
+            found.extend(more.map(|posting| posting.1).take(limit));
+            if found.len() > known {
+                found.sort_unstable();
+                found.dedup();
+                found.truncate(limit);
+            }
+        }
+        found
+    }
+
+    fn look_up(&self, schema: &str, pattern: &Pattern, after: Order, limit: usize) -> Vec<Order> {
         let mut terms: Vec<_> =
-            pattern.tags.iter().filter_map(|(key, value)| tag_term(schema, key, value.as_ref())).collect();
+            pattern.tags.iter().filter_map(|test| tag_term(schema, &test.key, test.value.as_ref())).collect();
         let mut spans = None;
         for clause in pattern.clauses.iter().filter(|clause| self.fields.contains(&clause.field)) {
             match &clause.test {
@@ -170,9 +198,9 @@ impl Key {
     }
 }
 
-/// Every result has the fabric's own tags, so postings for their mere presence would only take memory.
+/// Postings for the fabric's other tags, or for the mere presence of these, would only take memory.
 fn tag_term(schema: &str, key: &str, value: Option<&String>) -> Option<u64> {
-    let useful = key != CLAIM_TAG && (value.is_some() || !key.starts_with(RESERVED));
+    let useful = !key.starts_with(RESERVED) || value.is_some() && [CAUSE_TAG, TASK_TAG].contains(&key);
     useful.then(|| hash((schema, "tag", key, value)))
 }
 

@@ -5,32 +5,39 @@
 
 mod digest;
 mod index;
+mod links;
 mod outcomes;
 mod row;
 mod rows;
+mod shard;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use as_identity::Unverified;
 use as_store::{Batch, Store};
-use as_wire::space::Delta;
+use as_wire::space::{Delta, Record};
 use as_wire::{Bytes, EntryId, GroupId, Millis, SpaceId, Symbol, Wire};
 use serde::Serialize;
 
 pub(crate) use self::digest::FRAME_ROOM;
 use self::index::Index;
 pub(crate) use self::index::Order;
+pub(crate) use self::links::Link;
+use self::links::Links;
 use self::outcomes::Outcomes;
+pub(crate) use self::outcomes::ordered;
 pub(crate) use self::row::{RELEASE_BID, Row};
 use self::rows::Rows;
 pub(crate) use self::rows::scan;
+use self::shard::Shard;
 use crate::check::{Checked, Checks, Item, MAX_CLAIM};
 use crate::template::Pattern;
 use crate::{Error, Refused};
 
 /// The most timers that one sweep handles, so that a mass expiry does not hold up the rest.
 const SWEEP: usize = 1024;
+const MAX_CHAIN: usize = 4096;
 /// A scan empties the cache whenever it passes this size.
 const SCAN_CACHE_BYTES: usize = 32 << 20;
 
@@ -45,6 +52,8 @@ pub struct Replica {
     sum: u64,
     index: Index,
     outcomes: Outcomes,
+    links: Links,
+    shard: Option<Shard>,
     /// Live entries, by when their lease or claim lapses.
     due: BTreeSet<(Millis, EntryId)>,
     /// All others, by when their last lease ended.
@@ -52,6 +61,8 @@ pub struct Replica {
     longest_lease: Millis,
     counts: BTreeMap<Symbol, Counts>,
     changes: Vec<Change>,
+    /// Blocks that an entry has come to name, or names no longer.
+    block_uses: Vec<(String, bool)>,
     digest: Option<Bytes>,
 }
 
@@ -72,7 +83,7 @@ pub(crate) enum Phase {
     Unwritten,
     Available,
     Claimed,
-    /// Released, and waiting for its retry.
+    /// Delayed, or released and waiting for its retry.
     Waiting,
     /// Its result is here, and its completion is on the way.
     Answered,
@@ -80,6 +91,8 @@ pub(crate) enum Phase {
     Superseded,
     Withdrawn,
     Expired,
+    /// Outside the shard.
+    Outside,
 }
 
 /// How an entry moved.
@@ -101,7 +114,7 @@ pub struct Counts {
     pub available: u64,
     /// Being worked on.
     pub claimed: u64,
-    /// Waiting for another attempt.
+    /// Delayed, or waiting for another attempt.
     pub waiting: u64,
     /// Completed, and not yet collected.
     pub completed: u64,
@@ -125,11 +138,14 @@ impl Replica {
             sum: 0,
             index: Index::new(fields),
             outcomes: Outcomes::default(),
+            links: Links::default(),
+            shard: None,
             due: BTreeSet::new(),
             graves: BTreeSet::new(),
             longest_lease: 0,
             counts: BTreeMap::new(),
             changes: Vec::new(),
+            block_uses: Vec::new(),
             digest: None,
         }
     }
@@ -154,7 +170,7 @@ impl Replica {
         if item.completes() && item.claim.is_none() {
             item.claim = stored.claim.clone();
         }
-        if stored.join(&item)?.is_none() {
+        if self.join(&stored, &item)?.is_none() {
             return Ok(false);
         }
         checks.add(item, &stored, &self.id, now)?;
@@ -165,9 +181,9 @@ impl Replica {
     pub(crate) fn merge(&mut self, checked: &Checked, now: Millis) -> Result<bool, Error> {
         let id = checked.item().id;
         let old = self.row(id)?;
-        let Some(row) = old.join(checked.item())? else { return Ok(false) };
+        let Some(row) = self.join(&old, checked.item())? else { return Ok(false) };
         self.note_leases(&row);
-        if !self.ledger.contains_key(&id) && self.is_collectable(row.expires().max(row.claimed_until()), now) {
+        if !self.ledger.contains_key(&id) && self.is_collectable(row.ends(), now) {
             return Ok(false);
         }
         self.rows.set(id, &old, row.clone());
@@ -177,6 +193,11 @@ impl Replica {
 
     /// Takes in a row from the store.
     pub(crate) fn load(&mut self, id: EntryId, row: Row, now: Millis) -> Result<(), Error> {
+        if row.is_outside() && row.record().is_some_and(|record| !self.excludes(record)) {
+            // The shard has grown. Forgotten, the entry is fetched again.
+            self.rows.set(id, &row, Row::default());
+            return Ok(());
+        }
         self.note_leases(&row);
         self.enter(id, row, true, false, now)?;
         self.changes.clear();
@@ -192,7 +213,11 @@ impl Replica {
             } else if let Some(&(_, id)) = self.graves.first().filter(|(at, _)| self.is_collectable(*at, now)) {
                 let row = self.row(id)?;
                 self.ledger.remove(&id).into_iter().for_each(|line| self.file(id, line, &row, false));
-                row.record().iter().for_each(|record| self.outcomes.remove(record));
+                if let Some(record) = row.record() {
+                    self.outcomes.remove(record);
+                    self.links.remove(record);
+                    self.block_uses.extend(record.payload_ref.clone().map(|cid| (cid, false)));
+                }
                 self.rows.set(id, &row, Row::default());
             } else {
                 break;
@@ -209,6 +234,10 @@ impl Replica {
 
     pub(crate) fn poll_changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.changes)
+    }
+
+    pub(crate) fn poll_block_uses(&mut self) -> Vec<(String, bool)> {
+        std::mem::take(&mut self.block_uses)
     }
 
     /// Adds what has changed to a batch for the store.
@@ -247,12 +276,46 @@ impl Replica {
 
     /// The results of a task that count.
     pub(crate) fn results(&self, task: EntryId) -> Vec<EntryId> {
-        self.outcomes.standing(task).collect()
+        self.outcomes.standing(task).filter(|&id| self.phase(id) != Phase::Outside).collect()
+    }
+
+    /// The entry that a record is a duplicate of.
+    pub(crate) fn original(&self, record: &Record) -> Option<EntryId> {
+        self.links.original(record)
+    }
+
+    /// The entries with a link, oldest first, without duplicates.
+    pub(crate) fn linked(&self, link: Link) -> impl Iterator<Item = EntryId> {
+        self.links.entries(link).filter(|&id| !matches!(self.phase(id), Phase::Superseded | Phase::Outside))
+    }
+
+    /// The task whose outcome is this one's: itself, the one that it duplicates, or its latest retry.
+    pub(crate) fn head(&mut self, mut task: EntryId) -> Result<EntryId, Error> {
+        // Members choose the links, so they may run in a circle.
+        for _ in 0..MAX_CHAIN {
+            let next = match self.phase(task) {
+                Phase::Superseded => self.row(task)?.record().and_then(|record| self.original(record)),
+                phase if phase.is_live() || self.outcomes.has_real_result(task) => None,
+                _ => self.linked(Link::retry(task)).last(),
+            };
+            let Some(next) = next else { break };
+            task = next;
+        }
+        Ok(task)
+    }
+
+    /// What stands for all that is known of an entry; zero if nothing is.
+    pub(crate) fn mark(&self, id: EntryId) -> u64 {
+        self.ledger.get(&id).map_or(0, |line| line.mark)
     }
 
     /// An entry after its results, which is the order in which they must reach another replica.
     pub(crate) fn with_results(&self, id: EntryId) -> Vec<EntryId> {
-        self.outcomes.results_of(id).chain([id]).collect()
+        self.outcomes
+            .results_of(id)
+            .chain([id])
+            .filter(|&id| self.mark(id) != 0 && self.phase(id) != Phase::Outside)
+            .collect()
     }
 
     /// Each entry from `low` to `high`, with the mark that stands for what is known of it.
@@ -276,15 +339,23 @@ impl Replica {
         self.rows.clear_cache();
     }
 
-    /// Places a row, and if its record is new, the task and the rival results that it bears on.
+    fn join(&self, row: &Row, item: &Item) -> Result<Option<Row>, Refused> {
+        let excluded = row.state.is_none() && item.state.as_ref().is_some_and(|state| self.excludes(&state.record));
+        if excluded || row.is_outside() { row.join(&item.without_payload()) } else { row.join(item) }
+    }
+
+    /// Places a row, and if its record is new, the task and the rivals that it bears on.
     fn enter(&mut self, id: EntryId, row: Row, new_record: bool, retaken: bool, now: Millis) -> Result<(), Error> {
-        let outcome = row.record().filter(|_| new_record).and_then(|record| self.outcomes.add(record));
+        let record = row.record().filter(|_| new_record);
+        self.block_uses.extend(record.and_then(|record| record.payload_ref.clone()).map(|cid| (cid, true)));
+        let (task, losers) = record.and_then(|record| self.outcomes.add(record)).unzip();
+        let duplicates = self.outcomes.supersede(record.map(|record| self.links.add(record)).unwrap_or_default());
         self.place(id, row, retaken, now);
-        let Some((task, superseded)) = outcome else { return Ok(()) };
-        for other in superseded.into_iter().filter(|&other| other != id) {
+        for other in losers.into_iter().flatten().chain(duplicates).filter(|&other| other != id) {
             let row = self.row(other)?;
             self.place(other, row, false, now);
         }
+        let Some(task) = task else { return Ok(()) };
         let phase = self.phase(task);
         if phase.is_live() {
             let row = self.row(task)?;
@@ -297,20 +368,24 @@ impl Replica {
 
     /// Files a row under the phase that it is in at `now`.
     fn place(&mut self, id: EntryId, row: Row, retaken: bool, now: Millis) {
-        let (expires, claimed_until) = (row.expires(), row.claimed_until());
+        let (expires, claimed_until, due) = (row.expires(), row.claimed_until(), row.due());
         let phase = match row.claim() {
             _ if row.state.is_none() => Phase::Unwritten,
+            _ if row.is_outside() => Phase::Outside,
             _ if self.outcomes.is_superseded(id) => Phase::Superseded,
             _ if row.is_completed() => Phase::Completed,
             _ if self.outcomes.results_of(id).next().is_some() => Phase::Answered,
             _ if row.is_withdrawn() => Phase::Withdrawn,
             Some(claim) if now < claim.expires && claim.bid == RELEASE_BID => Phase::Waiting,
             Some(claim) if now < claim.expires => Phase::Claimed,
+            None if now < due.min(expires) => Phase::Waiting,
             _ if now < expires => Phase::Available,
             _ => Phase::Expired,
         };
-        let at =
-            if matches!(phase, Phase::Claimed | Phase::Waiting) { claimed_until } else { expires.max(claimed_until) };
+        let at = match phase {
+            Phase::Claimed | Phase::Waiting => row.claim().map_or(due.min(expires), |_| claimed_until),
+            _ => row.ends(),
+        };
         let (state, claim) = row.marks();
         let line =
             Line { mark: state ^ claim.rotate_left(32), at, state_hash: row.state_hash(), phase, claimed: claim != 0 };
@@ -328,7 +403,9 @@ impl Replica {
         let timers = if line.phase.is_live() { &mut self.due } else { &mut self.graves };
         _ = if enter { timers.insert((line.at, id)) } else { timers.remove(&(line.at, id)) };
 
-        let Some(record) = row.record().filter(|_| line.phase != Phase::Unwritten) else { return };
+        let Some(record) = row.record().filter(|_| !matches!(line.phase, Phase::Unwritten | Phase::Outside)) else {
+            return;
+        };
         if line.phase == Phase::Available {
             self.index.set(record, enter);
         }

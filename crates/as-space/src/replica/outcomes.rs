@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use as_wire::space::Record;
 use as_wire::{EntryId, Stamp};
 
-use crate::outcome::{CAUSE_TAG, CLAIM_TAG};
-use crate::{DeadLetter, Entry};
+use crate::tags::{CAUSE_TAG, CLAIM_TAG};
+use crate::{Cancellation, DeadLetter, Entry};
 
-/// A real result beats a dead letter; then the claim lattice decides.
+/// A real result beats a dead letter or a cancellation; then the claim lattice decides.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     real: bool,
@@ -33,13 +33,18 @@ impl Outcomes {
     pub(crate) fn add(&mut self, record: &Record) -> Option<(EntryId, Vec<EntryId>)> {
         let (cause, rank) = link(record)?;
         let standing = self.standing(cause).next().map(|id| rank.cmp(&self.results[&(cause, id)]));
-        let mut losers: Vec<_> = match standing {
+        let losers = match standing {
             _ if self.is_superseded(cause) => vec![record.id],
             Some(std::cmp::Ordering::Less) => vec![record.id],
             Some(std::cmp::Ordering::Greater) => self.standing(cause).collect(),
             _ => Vec::new(),
         };
         self.results.insert((cause, record.id), rank);
+        Some((cause, self.supersede(losers)))
+    }
+
+    /// Supersedes entries and all that descends from them. Gives those that stood until now.
+    pub(crate) fn supersede(&mut self, mut losers: Vec<EntryId>) -> Vec<EntryId> {
         let mut fallen = Vec::new();
         while let Some(loser) = losers.pop() {
             if self.superseded.insert(loser) {
@@ -47,7 +52,7 @@ impl Outcomes {
                 fallen.push(loser);
             }
         }
-        Some((cause, fallen))
+        fallen
     }
 
     pub(crate) fn remove(&mut self, record: &Record) {
@@ -57,6 +62,10 @@ impl Outcomes {
 
     pub(crate) fn is_superseded(&self, id: EntryId) -> bool {
         self.superseded.contains(&id)
+    }
+
+    pub(crate) fn has_real_result(&self, task: EntryId) -> bool {
+        self.standing(task).any(|result| self.results[&(task, result)].real)
     }
 
     /// Every result of a task.
@@ -75,10 +84,14 @@ fn link(record: &Record) -> Option<(EntryId, Rank)> {
     // A worker in another language may name the task and not the claim. Its results rank last, and together.
     let unnamed = || Some((0, 0.0, Stamp { millis: 0, counter: 0, node: record.issuer.peer().into() }));
     let (epoch, bid, stamp) = record.tags.get(CLAIM_TAG).map_or_else(unnamed, |text| claim(text))?;
-    // The integers in the order that `f64::total_cmp` gives.
+    let real = ![DeadLetter::SCHEMA, Cancellation::SCHEMA].contains(&record.schema.as_str());
+    Some((cause, Rank { real, epoch, bid: Reverse(ordered(bid)), stamp: Reverse(stamp) }))
+}
+
+/// An integer for each bid, in the order that `f64::total_cmp` gives.
+pub(crate) fn ordered(bid: f64) -> i64 {
     let bits = bid.to_bits().cast_signed();
-    let bid = Reverse(if bits < 0 { bits ^ i64::MAX } else { bits });
-    Some((cause, Rank { real: record.schema.as_str() != DeadLetter::SCHEMA, epoch, bid, stamp: Reverse(stamp) }))
+    if bits < 0 { bits ^ i64::MAX } else { bits }
 }
 
 fn claim(text: &str) -> Option<(i64, f64, Stamp)> {

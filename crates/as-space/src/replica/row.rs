@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use as_wire::space::{Claim, Dot, Record, SignedClaim, State, state_hash};
-use as_wire::{Kept, Millis, Signature, Stamp, record};
+use as_wire::{Kept, Millis, Signature, Stamp, millis, record};
 
 use crate::check::{Item, Refused, rule};
+use crate::entry::DEFAULT_LEASE;
+use crate::tags::{BATCH_TAG, DUE_TAG};
 
 /// The bid that marks a release. Any real take of the same epoch beats it.
 pub(crate) const RELEASE_BID: f64 = f64::MAX;
@@ -113,6 +115,22 @@ impl Row {
     /// When the claim ends.
     pub(crate) fn claimed_until(&self) -> Millis {
         self.claim().map_or(Millis::MIN, |claim| claim.expires)
+    }
+
+    /// When a delayed entry becomes available.
+    pub(crate) fn due(&self) -> Millis {
+        self.record().and_then(|record| record.tags.get(DUE_TAG)?.parse().ok()).unwrap_or(Millis::MIN)
+    }
+
+    /// When nothing needs it any more. A batch is listed for as long as its outcomes last.
+    pub(crate) fn ends(&self) -> Millis {
+        let listed = self.is_completed() && self.record().is_some_and(|record| record.tags.contains_key(BATCH_TAG));
+        self.expires().max(self.claimed_until().saturating_add(if listed { millis(DEFAULT_LEASE) } else { 0 }))
+    }
+
+    /// Whether it is outside this replica's shard.
+    pub(crate) fn is_outside(&self) -> bool {
+        self.record().is_some_and(|record| record.payload.is_none() && record.payload_ref.is_none())
     }
 
     /// The state's hash in a wire-3 digest.

@@ -2,20 +2,23 @@
 
 mod clause;
 mod decimal;
+mod portable;
 
 use std::any::TypeId;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use as_wire::payload::{self, Value};
 use as_wire::space::Record;
-use as_wire::{Bytes, Wire};
+use as_wire::{Bytes, EntryId, Wire};
 use serde::Serialize;
 
 pub use self::clause::Clause;
 pub(crate) use self::clause::{Operand, Test, value_text};
 pub(crate) use self::decimal::Decimal;
 use crate::Entry;
+use crate::dispatch::TagTest;
 
 /// Selects entries by schema name, tags and top-level fields. Every condition must hold.
 ///
@@ -31,9 +34,31 @@ pub struct Template<T> {
 pub(crate) struct Pattern {
     /// `None` is any type, and only for subscriptions.
     pub(crate) schema: Option<String>,
-    pub(crate) tags: Vec<(String, Option<String>)>,
+    pub(crate) tags: Vec<TagTest>,
     pub(crate) clauses: Vec<Clause>,
-    shape: Shape,
+    /// Entries to pass over, sorted.
+    except: Vec<EntryId>,
+    /// `None` in another peer's template, whose taker judges that.
+    shape: Option<Shape>,
+    pub(crate) bid: Option<Bid>,
+}
+
+/// What a taker in an auction asks for a payload.
+#[derive(Clone)]
+pub(crate) struct Bid(Arc<Pricing>);
+
+type Pricing = dyn Fn(&Bytes) -> Result<f64, as_wire::Error> + Send + Sync;
+
+impl PartialEq for Bid {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Bid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Bid")
+    }
 }
 
 /// Whether a payload fits the template's Rust type.
@@ -89,12 +114,12 @@ macro_rules! comparisons {
 impl<T> Template<T> {
     /// Requires a tag with this value.
     pub fn tag(self, key: &str, value: &str) -> Self {
-        self.edit(|pattern| pattern.tags.push((key.into(), Some(value.into()))))
+        self.edit(|pattern| pattern.tags.push(TagTest { key: key.into(), value: Some(value.into()) }))
     }
 
     /// Requires a tag, with any value.
     pub fn has_tag(self, key: &str) -> Self {
-        self.edit(|pattern| pattern.tags.push((key.into(), None)))
+        self.edit(|pattern| pattern.tags.push(TagTest { key: key.into(), value: None }))
     }
 
     /// Requires a clause of the portable grammar, such as `"priority >= 3".parse()?`.
@@ -134,8 +159,26 @@ impl<T> Template<T> {
         self.test(field, Test::NotNull)
     }
 
+    /// Bids for each match, in a space that is an [auction](crate::SpaceSettings::auction). The lowest bid wins, and a
+    /// taker goes for its cheapest entry first. An infinite bid declines the entry.
+    pub fn bid(self, price: impl Fn(&T) -> f64 + Send + Sync + 'static) -> Self
+    where
+        T: 'static,
+    {
+        let decode = self.decode;
+        self.edit(|pattern| pattern.bid = Some(Bid(Arc::new(move |payload| Ok(price(&decode(payload)?))))))
+    }
+
+    pub(crate) fn except(self, entries: impl Iterator<Item = EntryId>) -> Self {
+        self.edit(|pattern| {
+            pattern.except = entries.collect();
+            pattern.except.sort_unstable();
+        })
+    }
+
     fn with(schema: Option<String>, shape: Shape, decode: fn(&Bytes) -> Result<T, as_wire::Error>) -> Self {
-        Self { pattern: Arc::new(Pattern { schema, tags: Vec::new(), clauses: Vec::new(), shape }), decode }
+        let (tags, clauses, except) = Default::default();
+        Self { pattern: Arc::new(Pattern { schema, tags, clauses, except, shape: Some(shape), bid: None }), decode }
     }
 
     fn test(self, field: &str, test: Test) -> Self {
@@ -161,25 +204,41 @@ impl<T> fmt::Debug for Template<T> {
 }
 
 impl Pattern {
-    /// Whether a record matches. One that would, but whose payload cannot be read, is an error.
-    pub(crate) fn matches(&self, record: &Record) -> Result<bool, as_wire::Error> {
-        let tagged = |(key, value): &(String, Option<String>)| {
-            record.tags.get(key).is_some_and(|found| value.as_ref().is_none_or(|value| value == found))
-        };
-        if self.schema.as_ref().is_some_and(|schema| schema != record.schema.as_str()) || !self.tags.iter().all(tagged)
-        {
-            return Ok(false);
-        }
-        let unreadable = |why: &str| as_wire::Error::Payload(why.into());
-        let payload =
-            record.payload.as_ref().ok_or_else(|| unreadable("its payload is a block, which is not fetched"))?;
+    /// Whether a record matches, its payload aside.
+    pub(crate) fn admits(&self, record: &Record) -> bool {
+        self.schema.as_ref().is_none_or(|schema| schema == record.schema.as_str())
+            && self.tags.iter().all(|test| test.holds(record))
+            && self.except.binary_search(&record.id).is_err()
+    }
+
+    pub(crate) fn reads_payloads(&self) -> bool {
+        self.shape.is_some() || !self.clauses.is_empty()
+    }
+
+    /// The bid for a payload that matches, which is zero outside an auction. One that cannot be read is an error.
+    pub(crate) fn price(&self, payload: &Bytes) -> Result<Option<f64>, as_wire::Error> {
         let value = Value::from_bytes(payload)?;
         if !self.clauses.iter().all(|clause| clause.matches(&value)) {
-            return Ok(false);
+            return Ok(None);
         }
-        // The user's `Deserialize` runs on the task that serves every space of the group.
-        std::panic::catch_unwind(|| self.shape.1(&value))
-            .unwrap_or_else(|_| Err(unreadable("decoding it panicked")))?;
-        Ok(true)
+        // The user's code runs on the task that serves every space of the group.
+        let price = catch_unwind(AssertUnwindSafe(|| {
+            self.shape.map_or(Ok(()), |shape| shape.1(&value))?;
+            self.bid.as_ref().map_or(Ok(0.0), |bid| bid.0(payload))
+        }));
+        let price = price.unwrap_or_else(|_| Err(as_wire::Error::Payload("decoding or pricing it panicked".into())))?;
+        Ok((price.abs() < f64::MAX).then_some(price))
+    }
+}
+
+impl TagTest {
+    /// `key=value`, or `key` for any value.
+    pub(crate) fn parse(text: &str) -> Self {
+        let (key, value) = text.split_once('=').map_or((text, None), |(key, value)| (key, Some(value.into())));
+        Self { key: key.into(), value }
+    }
+
+    pub(crate) fn holds(&self, record: &Record) -> bool {
+        record.tags.get(&self.key).is_some_and(|found| self.value.as_ref().is_none_or(|value| value == found))
     }
 }

@@ -61,7 +61,7 @@ async fn every_matcher_selects_what_it_says() {
 fn an_index_finds_exactly_what_a_scan_would() {
     const LITERALS: [&str; 12] = ["", "-1", "0", "1", "1.0", "2.5", "10", "1e1", " 7", "abc", "true", "\u{1f680}"];
     Sim::run(1, async |sim| {
-        let settings = Settings { indexes: [("work".into(), vec!["f".into()])].into(), ..Settings::default() };
+        let settings = settings(SpaceSettings { index: vec!["f".into()], ..SpaceSettings::default() });
         let (a, mut rng) = (Peer::start_with(sim, "a", Config::default(), settings).await, StdRng::seed_from_u64(1));
         let mut entries = Vec::new();
         for _ in 0..300 {

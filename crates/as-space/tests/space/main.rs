@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use as_node::{Config, Group, Join, Node};
 use as_sim::Sim;
-use as_space::{Draft, EntryId, Job, Settings, Space, Spaces, Template, WorkOptions};
+use as_space::{Draft, EntryId, Job, Settings, Space, SpaceSettings, Spaces, Template, WorkOptions};
 use serde::{Deserialize, Serialize};
 
 const NOW: Duration = Duration::ZERO;
@@ -114,6 +114,10 @@ impl Deref for Peer {
 
 fn tasks() -> Template<Task> {
     Template::new()
+}
+
+fn settings(space: SpaceSettings) -> Settings {
+    Settings { spaces: [("work".into(), space)].into(), ..Settings::default() }
 }
 
 fn jobs(jobs: usize) -> WorkOptions {

@@ -81,7 +81,7 @@ fn a_lapsed_or_cancelled_take_can_neither_renew_nor_complete() {
     Sim::run(4, async |sim| {
         let a = Peer::start(sim, "a").await;
         let id = a.post(0..1).await[0];
-        let mut stale = a.take(&tasks(), SECOND, NOW).await.unwrap().unwrap();
+        let stale = a.take(&tasks(), SECOND, NOW).await.unwrap().unwrap();
         stale.renew(3 * SECOND).await.unwrap();
         assert!(a.take(&tasks(), MINUTE, 2 * SECOND).await.unwrap().is_none());
         let current = a.take(&tasks(), MINUTE, MINUTE).await.unwrap().unwrap();
@@ -143,7 +143,7 @@ fn a_take_whose_caller_has_gone_costs_the_task_nothing() {
     Sim::run(8, async |sim| {
         let [a, _b] = Peer::fleet(sim, ["a", "b"]).await;
         a.post(0..1).await;
-        // The claim is out, and the other peer has not confirmed it yet.
+        // The claim is made, and has yet to leave the process.
         assert!(tokio::time::timeout(Duration::from_millis(1), a.take(&tasks(), 60 * MINUTE, NOW)).await.is_err());
         let taken = a.take(&tasks(), MINUTE, SECOND).await.unwrap().unwrap();
         assert_eq!((taken.hold().epoch(), taken.hold().attempt()), (3, 1));
@@ -153,7 +153,8 @@ fn a_take_whose_caller_has_gone_costs_the_task_nothing() {
 #[tokio::test]
 async fn what_breaks_a_limit_is_refused_by_name() {
     let space = Space::local("work").await.unwrap();
-    assert!(matches!(Draft::named("t", &Value::Text("x".repeat(65_536))), Err(Error::TooLarge(_))));
+    let too_large = Value::Bytes(vec![0; as_space::MAX_PAYLOAD_BYTES].into());
+    assert!(matches!(Draft::named("t", &too_large), Err(Error::TooLarge(_))));
     assert!(matches!(Draft::new(&Task { number: 1 }).unwrap().tag(CAUSE_TAG, "x"), Err(Error::Invalid(_))));
     assert!(matches!(space.take(&tasks(), 24 * 60 * MINUTE, NOW).await, Err(Error::Invalid(_))));
     assert!(matches!(Space::local("a\0b").await, Err(Error::Invalid(_))));

@@ -9,6 +9,7 @@ use super::*;
 /// Three peers do a batch of work through a crash, a partition and a restart.
 fn eventful_run(seed: u64) -> Vec<Sent> {
     Sim::run(seed, async |sim| {
+        sim.record();
         let [a, b, c] = Peer::fleet(sim, ["a", "b", "c"]).await;
         for worker in [&b, &c] {
             worker.serve(jobs(4), Duration::from_millis(40));
@@ -114,22 +115,23 @@ fn a_write_does_not_wait_for_ever_on_a_member_that_has_gone_silent() {
 }
 
 #[test]
-fn only_the_writers_peer_renews_or_cancels_and_every_replica_follows() {
+fn only_the_writers_peer_renews_but_any_cancels_and_every_replica_follows() {
     Sim::run(4, async |sim| {
         let [a, b] = Peer::fleet(sim, ["a", "b"]).await;
-        let id = a.post(0..1).await[0];
-        assert_eq!(
-            (b.cancel(id).await, b.renew(id, MINUTE).await),
-            (Err(Error::NotIssuer(id)), Err(Error::NotIssuer(id)))
-        );
-        a.cancel(id).await.unwrap();
-        assert_eq!(b.outcome(id, NOW).await, Ok(Some(Outcome::Cancelled)));
+        let ids = a.post(0..2).await;
+        assert_eq!(b.renew(ids[0], MINUTE).await, Err(Error::NotIssuer(ids[0])));
+        for (id, canceller, other) in [(ids[0], &a, &b), (ids[1], &b, &a)] {
+            canceller.cancel(id).await.unwrap();
+            assert_eq!(other.outcome(id, NOW).await, Ok(Some(Outcome::Cancelled)));
+            assert_eq!(other.cancel(id).await, Err(Error::NotLive(id)));
+        }
     });
 }
 
 #[test]
 fn a_late_joiner_gets_every_space_and_then_sync_costs_little() {
     Sim::run(5, async |sim| {
+        sim.record();
         let a = Peer::start(sim, "a").await;
         a.post(0..6000).await;
         let bulky = Draft::named("bulky", &Value::Text("x".repeat(60_000))).unwrap();
@@ -214,6 +216,7 @@ fn a_returning_peer_does_not_rerun_what_was_finished_without_it() {
 #[test]
 fn a_peer_with_no_hints_shares_the_work_in_plain_wire_3() {
     Sim::run(9, async |sim| {
+        sim.record();
         let [a, b] = Peer::fleet(sim, ["a", "b"]).await;
         a.post(0..20).await;
         let plain =

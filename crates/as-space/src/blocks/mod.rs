@@ -1,0 +1,268 @@
+//! Payloads over 64 KiB, which an entry names by their content id.
+//!
+//! A block is on two disks before its entry is written, and every full member then fetches it, so it outlives its
+//! writer. Our peers pass it in parts; a wire-3 member gets it in one frame if it fits.
+
+mod keeper;
+mod shelf;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use as_node::{BUNDLES, DURABLE, Group, MemberStatus};
+use as_wire::message::{BlockWant, Message};
+use as_wire::{Bytes, PeerId, multibase, parse_multibase, record};
+use futures_util::stream::{self, FuturesUnordered, StreamExt};
+use parking_lot::Mutex;
+use rand::RngExt;
+use sha2::{Digest, Sha256};
+use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::time::{Instant, sleep, timeout};
+
+pub(crate) use self::keeper::Keeper;
+use self::shelf::{PART_BYTES, Shelf};
+use crate::{Error, MAX_PAYLOAD_BYTES};
+
+/// The pipe that carries [`BlockAsk`]s.
+pub const BLOCK_ASK_PIPE: &str = "aspace:cap/block-ask";
+/// The pipe that carries [`BlockAnswer`]s.
+pub const BLOCK_ANSWER_PIPE: &str = "aspace:cap/block-answer";
+/// The most bytes of a payload that travel in its entry.
+pub(crate) const INLINE_BYTES: usize = 65_536;
+/// A dead letter holds a whole payload, and a little more.
+const MAX_BLOCK_BYTES: usize = MAX_PAYLOAD_BYTES + (1 << 20);
+/// How many parts are on their way at once, and how many are stored between flushes.
+const WINDOW: usize = 16;
+const PART_PATIENCE: Duration = Duration::from_secs(15);
+/// Wire 3 has no answer for a block that is not there.
+const PLAIN_PATIENCE: Duration = Duration::from_secs(3);
+
+record! {
+    /// Asks for one part of a block; or without `part`, asks the member to fetch the block and flush it.
+    pub struct BlockAsk { serial: i64 = "serial", cid: String = "cid", part: Option<i64> = "part" optional }
+
+    /// The answer to the ask with the same serial.
+    pub struct BlockAnswer {
+        serial: i64 = "serial",
+        /// The whole block's length, if the member has it.
+        length: Option<i64> = "length" optional,
+        bytes: Bytes = "bytes",
+    }
+}
+
+/// One group's blocks.
+pub(crate) struct Blocks {
+    group: Group,
+    shelf: Shelf,
+    /// It fetches every block that an entry names, and not only those that it is about to use.
+    eager: bool,
+    /// It holds every entry, and so a member may count on its copy.
+    full: bool,
+    arrived: Box<dyn Fn() + Send + Sync>,
+    state: Mutex<State>,
+    window: Semaphore,
+    stirred: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    asked: BTreeMap<i64, Asked>,
+    /// What to fetch in the background, and when to try next.
+    wanted: BTreeMap<String, Instant>,
+    /// Held by whoever is storing a block.
+    turns: BTreeMap<String, Weak<tokio::sync::Mutex<()>>>,
+}
+
+struct Asked {
+    member: PeerId,
+    cid: String,
+    answer: oneshot::Sender<(usize, Bytes)>,
+}
+
+impl Blocks {
+    /// `arrived` is called whenever a block has been fetched.
+    pub(crate) fn load(
+        group: &Group,
+        full: bool,
+        arrived: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Arc<Self>, Error> {
+        Ok(Arc::new(Self {
+            shelf: Shelf::load(group.local().clone(), group.id().clone())?,
+            eager: group.local().store()?.is_durable() || !group.endpoints().is_empty(),
+            group: group.clone(),
+            full,
+            arrived: Box::new(arrived),
+            state: Mutex::default(),
+            window: Semaphore::new(WINDOW),
+            stirred: Notify::new(),
+        }))
+    }
+
+    /// Stores a block. Gives its content id, and whether another durable member has flushed it too.
+    pub(crate) async fn put(&self, block: &Bytes) -> Result<(String, bool), Error> {
+        self.group.local().store()?.fault().map_or(Ok(()), Err)?;
+        let mut hash = Sha256::new();
+        for part in block.chunks(PART_BYTES) {
+            hash.update(part);
+            tokio::task::yield_now().await;
+        }
+        let cid = multibase(&hash.finalize());
+        let turn = self.turn(&cid).await;
+        if !self.has(&cid) {
+            self.store(&cid, block.len(), stream::iter(parts(block)).map(Some)).await?;
+        }
+        drop(turn);
+        let members = self.group.members().await?;
+        let durable = members.into_iter().filter(|member| member.linked && member.ad.has_hint(DURABLE));
+        let patience = PART_PATIENCE * block.len().div_ceil(WINDOW * PART_BYTES) as u32;
+        let keep = |member: MemberStatus| self.ask(member.ad.issuer, &cid, Question::Keep, patience);
+        let copied = durable.map(keep).collect::<FuturesUnordered<_>>().any(async |answer| answer.is_some()).await;
+        Ok((cid, copied))
+    }
+
+    /// A block, from here or from a member. It goes on trying for `patience`.
+    pub(crate) async fn get(&self, cid: &str, patience: Duration) -> Result<Option<Bytes>, Error> {
+        let began = Instant::now();
+        loop {
+            let block = if self.fetch(cid, None).await? { self.read(cid)? } else { None };
+            if block.is_some() || began.elapsed() >= patience {
+                return Ok(block);
+            }
+            sleep(began.elapsed().max(Duration::from_millis(50))).await;
+        }
+    }
+
+    pub(crate) fn has(&self, cid: &str) -> bool {
+        self.shelf.length(cid).is_some()
+    }
+
+    /// A block that is here.
+    pub(crate) fn read(&self, cid: &str) -> Result<Option<Bytes>, Error> {
+        Ok(self.shelf.read(cid)?)
+    }
+
+    /// Notes that one more entry names a block, or one fewer.
+    pub(crate) fn count_use(&self, cid: &str, used: bool) {
+        self.shelf.count_use(cid, used);
+        if used && self.eager {
+            self.want(cid);
+        }
+    }
+
+    /// Has a block fetched in the background.
+    pub(crate) fn want(&self, cid: &str) {
+        if !self.has(cid) {
+            self.state.lock().wanted.entry(cid.into()).or_insert_with(Instant::now);
+            self.stirred.notify_one();
+        }
+    }
+
+    /// Whether every block that it wants is here.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.state.lock().wanted.is_empty()
+    }
+
+    /// Makes sure that a block is flushed here, and says whether it is. `likely` is asked first.
+    async fn fetch(&self, cid: &str, likely: Option<&PeerId>) -> Result<bool, Error> {
+        if parse_multibase(cid).is_none() {
+            return Ok(false);
+        }
+        let _turn = self.turn(cid).await;
+        if self.has(cid) {
+            return Ok(true);
+        }
+        self.group.local().store()?.fault().map_or(Ok(()), Err)?;
+        let mut members = self.group.members().await?;
+        members.retain(|member| member.linked);
+        let extended = |member: &MemberStatus| !self.group.is_plain() && member.ad.has_hint(BUNDLES);
+        members.sort_by_key(|it| (Some(&it.ad.issuer) != likely, it.suspect, !extended(it), !it.ad.has_hint(DURABLE)));
+        for member in members {
+            if self.fetch_from(&member.ad.issuer, extended(&member), cid).await? {
+                (self.arrived)();
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn fetch_from(&self, member: &PeerId, extended: bool, cid: &str) -> Result<bool, Error> {
+        if !extended {
+            let Some((length, block)) = self.ask(member.clone(), cid, Question::Whole, PLAIN_PATIENCE).await else {
+                return Ok(false);
+            };
+            return self.store(cid, length, stream::iter(parts(&block)).map(Some)).await;
+        }
+        let part = async |number| {
+            let _room = self.window.acquire().await;
+            self.ask(member.clone(), cid, Question::Part(number), PART_PATIENCE).await
+        };
+        let Some((length, first)) = part(0).await.filter(|(length, _)| *length <= MAX_BLOCK_BYTES) else {
+            return Ok(false);
+        };
+        let rest = stream::iter(1..length.div_ceil(PART_BYTES) as i64).map(|number| part(number)).buffered(WINDOW);
+        self.store(cid, length, stream::iter([Some(first)]).chain(rest.map(|it| Some(it?.1)))).await
+    }
+
+    /// Stores a block from its parts, and says whether they all came and are what `cid` names.
+    async fn store(
+        &self,
+        cid: &str,
+        length: usize,
+        parts: impl futures_util::Stream<Item = Option<Bytes>>,
+    ) -> Result<bool, Error> {
+        let (mut parts, mut hash) = (std::pin::pin!(parts), Sha256::new());
+        for number in 0..length.div_ceil(PART_BYTES) {
+            let fits = |part: &Bytes| part.len() == PART_BYTES.min(length - number * PART_BYTES);
+            let Some(part) = parts.next().await.flatten().filter(fits) else { return Ok(false) };
+            hash.update(&part);
+            let flushed = self.shelf.put_part(cid, length, number, part)?;
+            if number % WINDOW == WINDOW - 1 {
+                flushed.await?;
+            }
+        }
+        if length == 0 || multibase(&hash.finalize()) != cid {
+            return Ok(false);
+        }
+        self.shelf.seal(cid, length).await?;
+        Ok(true)
+    }
+
+    /// The block's length and the bytes asked for, if the member has it and says so in time.
+    async fn ask(&self, member: PeerId, cid: &str, question: Question, patience: Duration) -> Option<(usize, Bytes)> {
+        let (serial, (answer, answered)) = (self.group.local().random(|rng| rng.random()), oneshot::channel());
+        self.state.lock().asked.insert(serial, Asked { member: member.clone(), cid: cid.into(), answer });
+        let ours = |part| Message::pipe(BLOCK_ASK_PIPE, &BlockAsk { serial, cid: cid.into(), part });
+        self.group.send(
+            member,
+            match question {
+                Question::Whole => Message::BlockWant(BlockWant { cid: cid.into() }),
+                Question::Part(number) => ours(Some(number)),
+                Question::Keep => ours(None),
+            },
+        );
+        timeout(patience, answered).await.ok()?.ok()
+    }
+
+    async fn turn(&self, cid: &str) -> tokio::sync::OwnedMutexGuard<()> {
+        self.shelf.touch(cid);
+        let turn = {
+            let turns = &mut self.state.lock().turns;
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(cid).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(cid.into(), Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+}
+
+enum Question {
+    Whole,
+    Part(i64),
+    Keep,
+}
+
+fn parts(block: &Bytes) -> Vec<Bytes> {
+    block.chunks(PART_BYTES).map(|part| block.slice_ref(part)).collect()
+}

@@ -1,0 +1,125 @@
+//! What local callers ask of a group's spaces as a whole.
+
+use std::sync::Arc;
+
+use as_discovery::Discovery;
+use as_wire::EntryId;
+
+use super::{Engine, Hosted, Operation};
+use crate::dispatch::Worker;
+use crate::report::Dossier;
+use crate::spaces::Reply;
+use crate::template::Pattern;
+use crate::{Error, Overview, SpaceStatus, WorkerStatus};
+
+#[expect(clippy::large_enum_variant, reason = "nearly every command is the large one")]
+pub(crate) enum Command {
+    Space(Arc<str>, Operation),
+    Overview(Reply<Overview>),
+    /// The space that knows of an entry.
+    Locate(EntryId, Reply<Option<Arc<str>>>),
+    Inquire(Arc<str>, EntryId, Reply<Option<Dossier>>),
+    /// How many workers that have not paused would take an entry.
+    CountWorkers(Arc<str>, EntryId, Reply<usize>),
+    Refresh(Arc<str>, Reply<()>),
+    /// How many changes exist only here, and whether a member has been asked to fetch them.
+    Secure(Reply<(u64, bool)>),
+    /// A worker loop's space, its template and why it has paused; or `None` once it has ended.
+    Worker(u64, Option<(Arc<str>, Arc<Pattern>, Option<String>)>),
+    Advertise(Discovery),
+    BlockArrived,
+}
+
+impl Command {
+    /// Whether it waits until the peer has caught up.
+    fn is_read(&self) -> bool {
+        match self {
+            Self::Space(_, operation) => operation.is_read(),
+            other => matches!(other, Self::Locate(..) | Self::Inquire(..) | Self::Refresh(..)),
+        }
+    }
+}
+
+impl Engine {
+    pub(super) async fn handle_command(&mut self, command: Command) -> Result<(), Error> {
+        if let Command::Space(name, operation) = &command {
+            let (known, fault) =
+                (self.spaces.contains_key(name), self.fault.clone().filter(|_| operation.needs_disk()));
+            if let Err(error) = fault.map_or(Ok(()), Err).and_then(|()| self.open(name).map(|it| it.advert.used = true))
+            {
+                let Command::Space(_, operation) = command else { unreachable!("it has just matched") };
+                operation.fail(error);
+                return Ok(());
+            }
+            if !known {
+                self.pull_plain(name)?;
+            }
+        }
+        if command.is_read() && self.pulls.is_catching_up() {
+            self.deferred.push(command);
+            return Ok(());
+        }
+        match command {
+            Command::Space(name, operation) => self.open(&name)?.perform(operation).await?,
+            Command::Overview(reply) => _ = reply.send(Ok(self.overview())),
+            Command::Locate(id, reply) => {
+                let knows = |space: &Hosted| !space.replica.with_results(id).is_empty();
+                _ = reply.send(Ok(self.spaces.iter().find(|(_, space)| knows(space)).map(|(name, _)| name.clone())));
+            }
+            Command::Inquire(name, id, reply) => _ = reply.send(self.dossier(&name, id)),
+            Command::CountWorkers(name, id, reply) => {
+                let row = self.open(&name).and_then(|space| space.replica.row(id));
+                let workers =
+                    |row: crate::replica::Row| row.record().map(|it| self.workers_for(&name, it)).unwrap_or_default();
+                _ = reply.send(row.map(|row| workers(row).iter().filter(|paused| paused.is_none()).count()));
+            }
+            Command::Refresh(name, reply) => match self.pull_plain(&name) {
+                Ok(()) => self.pulls.refresh(reply),
+                Err(error) => _ = reply.send(Err(error)),
+            },
+            Command::Secure(reply) => {
+                let uncopied = self.acks.uncopied().unsigned_abs();
+                _ = reply.send(Ok((uncopied, uncopied > 0 && self.urge_pulls())));
+            }
+            Command::Worker(id, worker) => {
+                let described = worker.and_then(|(name, pattern, paused)| {
+                    Some(Worker {
+                        template: pattern.portable(&self.open(&name).ok()?.shard),
+                        space: name.to_string(),
+                        paused,
+                    })
+                });
+                _ = if let Some(worker) = described {
+                    self.workers.insert(id, worker)
+                } else {
+                    self.workers.remove(&id)
+                };
+                self.election.set_workers(self.workers.values().cloned().collect());
+            }
+            Command::Advertise(discovery) => self.discovery = Some(discovery),
+            Command::BlockArrived => self.blocks_arrived = true,
+        }
+        Ok(())
+    }
+
+    fn overview(&self) -> Overview {
+        let held = self.spaces.iter().filter(|(_, space)| !space.replica.counts().is_empty());
+        let space = |(name, space): (&Arc<str>, &Hosted)| SpaceStatus {
+            name: name.to_string(),
+            types: space.replica.counts().clone(),
+        };
+        let workers = self.election.workers().map(|(peer, worker)| WorkerStatus {
+            peer: peer.clone(),
+            space: worker.space.clone(),
+            schema: worker.template.schema.clone(),
+            paused: worker.paused.clone(),
+        });
+        Overview {
+            spaces: held.map(space).collect(),
+            workers: workers.collect(),
+            dispatcher: self.election.dispatcher().cloned(),
+            uncopied: self.acks.uncopied().unsigned_abs(),
+            disk: self.fault.as_ref().map(ToString::to_string),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Who dispatches: of the members in reach that can, the one that has been able to for longest.
+//!
+//! So a peer that joins never moves the role. A taker follows one dispatcher at a time, and a new dispatcher grants
+//! nothing until the members have stopped following another, by when their claims have reached it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use as_node::Group;
+use as_wire::PeerId;
+use as_wire::message::Message;
+use tokio::time::Instant;
+
+use crate::Settings;
+use crate::dispatch::{STANDING_PIPE, Standing, Worker};
+
+/// How long members may disagree about the dispatcher before each goes its own way.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) struct Election {
+    group: Group,
+    settle: Duration,
+    may_dispatch: bool,
+    /// Every member can reach it, and it holds every entry.
+    eligible: bool,
+    /// The members in reach, and whether each speaks the extensions.
+    partners: BTreeMap<PeerId, bool>,
+    standings: BTreeMap<PeerId, Standing>,
+    own: Standing,
+    unannounced: bool,
+    /// When `own.follows` last changed.
+    changed: Instant,
+    updated: Instant,
+    /// When this peer may begin to grant, if it dispatches and has yet to.
+    opens: Option<Instant>,
+}
+
+impl Election {
+    pub(super) fn new(group: Group, settings: &Settings) -> Self {
+        let eligible = settings.dispatch && settings.holds_everything() && !group.endpoints().is_empty();
+        let (settle, may_dispatch, changed) = (settings.settle, settings.dispatch, Instant::now());
+        let (partners, standings, own, unannounced, opens) = Default::default();
+        Self {
+            group,
+            settle,
+            may_dispatch,
+            eligible,
+            partners,
+            standings,
+            own,
+            unannounced,
+            changed,
+            updated: changed,
+            opens,
+        }
+    }
+
+    /// Each round tells the partner again, in case it has missed something.
+    pub(super) fn handle_round(&mut self, partner: &PeerId, extended: bool) {
+        self.partners.insert(partner.clone(), extended);
+        if extended {
+            self.tell(partner, !self.standings.contains_key(partner));
+        }
+    }
+
+    pub(super) fn handle_standing(&mut self, from: PeerId, standing: Standing) {
+        if standing.hello {
+            self.tell(&from, false);
+        }
+        self.standings.insert(from, standing);
+    }
+
+    pub(super) fn handle_lost(&mut self, peer: &PeerId) {
+        self.partners.remove(peer);
+        self.standings.remove(peer);
+    }
+
+    pub(super) fn set_workers(&mut self, workers: Vec<Worker>) {
+        (self.own.workers, self.unannounced) = (workers, true);
+    }
+
+    /// Gives up its seniority, as a peer must that may have missed things.
+    pub(super) fn resign(&mut self) {
+        self.unannounced |= self.own.since.take().is_some();
+        self.follow(None);
+    }
+
+    /// Works out whom to follow. A peer is `fit` once it has caught up, and while its disk takes writes.
+    pub(super) fn update(&mut self, fit: bool) {
+        let (me, now) = (self.group.local().id().clone(), Instant::now());
+        self.updated = now;
+        if !fit {
+            self.changed = now;
+        } else if self.eligible && self.own.since.is_none() {
+            let latest = self.standings.values().filter_map(|standing| standing.since).max().unwrap_or(0);
+            (self.own.since, self.unannounced) = (Some(self.group.local().wall().max(latest.saturating_add(1))), true);
+        }
+        let candidates = self.others().chain([(&me, &self.own)]).filter(|(_, standing)| standing.since.is_some());
+        let alone =
+            self.own.follows.as_ref() == Some(&me) || self.own.follows.is_none() && now >= self.changed + PATIENCE;
+        let follows = match candidates.min_by_key(|(peer, standing)| (standing.since, *peer)) {
+            _ if !fit => None,
+            Some((peer, standing)) if *peer == me || standing.follows.as_ref() == Some(peer) => Some(peer.clone()),
+            // The eldest in reach follows one that is not, or has yet to notice that it has gone.
+            Some(_) if !alone => None,
+            _ => self.may_dispatch.then_some(me),
+        };
+        self.follow(follows);
+        if self.opens.is_some_and(|opens| now >= opens && (self.is_agreed() || now >= opens + PATIENCE)) {
+            self.opens = None;
+        }
+        let plain = self.partners.values().any(|extended| !extended);
+        self.unannounced |= std::mem::replace(&mut self.own.plain, plain) != plain;
+    }
+
+    /// Call it after the turn's publications, so that a new dispatcher has this peer's claims before its word.
+    pub(super) fn announce(&mut self) {
+        if std::mem::take(&mut self.unannounced) {
+            self.partners.iter().filter(|(_, extended)| **extended).for_each(|(partner, _)| self.tell(partner, false));
+        }
+    }
+
+    pub(super) fn dispatcher(&self) -> Option<&PeerId> {
+        self.own.follows.as_ref()
+    }
+
+    pub(super) fn is_granting(&self) -> bool {
+        self.dispatcher() == Some(self.group.local().id()) && self.opens.is_none()
+    }
+
+    /// Whether some taker may not heed the dispatcher, so that a claim must wait for rivals.
+    pub(super) fn is_contended(&self) -> bool {
+        let unheeded = !self.eligible && self.is_granting() && self.has_company();
+        self.own.plain || unheeded || !self.is_agreed() || self.others().any(|(_, standing)| standing.plain)
+    }
+
+    pub(super) fn has_company(&self) -> bool {
+        !self.partners.is_empty()
+    }
+
+    /// Whether a peer with no dispatcher is about to have one.
+    pub(super) fn is_settling(&self) -> bool {
+        self.changed.elapsed() < PATIENCE
+    }
+
+    /// The workers of every member in reach, this peer included.
+    pub(super) fn workers(&self) -> impl Iterator<Item = (&PeerId, &Worker)> {
+        let everyone = [(self.group.local().id(), &self.own)].into_iter().chain(self.others());
+        everyone.flat_map(|(peer, standing)| standing.workers.iter().map(move |worker| (peer, worker)))
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Instant> {
+        let undecided = self.own.follows.is_none().then_some(self.changed + PATIENCE);
+        let times = self.opens.into_iter().flat_map(|opens| [opens, opens + PATIENCE]).chain(undecided);
+        times.filter(|&at| at > self.updated).min()
+    }
+
+    fn follow(&mut self, follows: Option<PeerId>) {
+        if follows != self.own.follows {
+            // Another's takers may have claims on the way, even if its own link has closed.
+            let handover = self.has_company() || self.own.follows.is_some();
+            self.changed = Instant::now();
+            self.opens =
+                (handover && follows.as_ref() == Some(self.group.local().id())).then(|| super::deadline(self.settle));
+            (self.own.follows, self.unannounced) = (follows, true);
+        }
+    }
+
+    fn is_agreed(&self) -> bool {
+        self.others().all(|(_, standing)| standing.follows.is_none() || standing.follows == self.own.follows)
+    }
+
+    fn others(&self) -> impl Iterator<Item = (&PeerId, &Standing)> {
+        self.standings.iter().filter(|(peer, _)| self.partners.contains_key(peer))
+    }
+
+    fn tell(&self, member: &PeerId, hello: bool) {
+        self.group.send(member.clone(), Message::pipe(STANDING_PIPE, &Standing { hello, ..self.own.clone() }));
+    }
+}

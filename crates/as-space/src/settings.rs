@@ -1,0 +1,46 @@
+//! How this peer runs a group's spaces.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// How this peer runs a group's spaces.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Settings {
+    /// How long a take waits for rival claims where there can be any: in an auction, beside a member without the
+    /// extensions, or with no dispatcher in reach. A new dispatcher waits as long before it grants. Set it above the
+    /// time that a rumor takes to cross the group, or two takers may both start.
+    pub settle: Duration,
+    /// Whether this peer may grant takes. One that may not takes nothing while no other that may is in reach.
+    pub dispatch: bool,
+    /// What is particular to each space, by its name.
+    pub spaces: BTreeMap<String, SpaceSettings>,
+}
+
+/// How this peer runs one space.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct SpaceSettings {
+    /// The top-level fields to index. A filter on any other field tests every entry of its type.
+    pub index: Vec<String>,
+    /// Holds only the entries that have all these tags, each `key=value` or `key`; their results; and this peer's own.
+    /// A peer with a shard never dispatches for others, and is nobody's second copy of that space.
+    pub shard: Vec<String>,
+    /// Takes go to the lowest [bid](crate::Template::bid), and each waits out the settle window. Set it on every taker.
+    pub auction: bool,
+    /// Refuses this peer's own writes and takes.
+    pub read_only: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { settle: Duration::from_millis(200), dispatch: true, spaces: BTreeMap::new() }
+    }
+}
+
+impl Settings {
+    pub(crate) fn holds_everything(&self) -> bool {
+        self.spaces.values().all(|space| space.shard.is_empty())
+    }
+}
