@@ -1,9 +1,13 @@
 //! Spaces through their public API: on one peer, and on several in the simulator.
 
 mod crdt;
+mod faults;
 mod filters;
+mod layout;
+mod lifecycle;
 mod one_peer;
 mod replication;
+mod scheduling;
 mod working;
 
 use std::ops::Deref;
@@ -45,13 +49,7 @@ struct Peer {
 impl Peer {
     /// Host `a` is every other peer's seed.
     async fn start(sim: &Sim, host: &str) -> Self {
-        Self::start_with(
-            sim,
-            host,
-            Config { listen: vec![sim.endpoint(host)], ..Config::default() },
-            Settings::default(),
-        )
-        .await
+        Self::start_with(sim, host, listening(sim, host), Settings::default()).await
     }
 
     async fn start_with(sim: &Sim, host: &str, config: Config, settings: Settings) -> Self {
@@ -114,6 +112,10 @@ impl Deref for Peer {
 
 fn tasks() -> Template<Task> {
     Template::new()
+}
+
+fn listening(sim: &Sim, host: &str) -> Config {
+    Config { listen: vec![sim.endpoint(host)], ..Config::default() }
 }
 
 fn settings(space: SpaceSettings) -> Settings {

@@ -275,7 +275,7 @@ fn peers_that_were_away_together_wait_for_the_taker_that_stayed() {
 }
 
 #[test]
-fn a_stale_taker_is_told_that_the_task_is_done_before_it_starts() {
+fn a_stale_taker_is_not_granted_a_task_that_is_done() {
     Sim::run(11, async |sim| {
         let [a, b] = Peer::fleet(sim, ["a", "b"]).await;
         a.post(0..1).await;
@@ -286,6 +286,7 @@ fn a_stale_taker_is_told_that_the_task_is_done_before_it_starts() {
         sleep(Duration::from_millis(20)).await;
         sim.partition(&[]);
         assert!(b.take(&tasks(), MINUTE, NOW).await.unwrap().is_none());
+        sleep(MINUTE).await;
         assert_eq!((total(&starts), b.done().await), (1, vec![0]));
     });
 }
