@@ -1,8 +1,12 @@
 //! Checks a file of vectors. A vector's name says what it is, in the published kit's naming.
 
+mod discovery;
 mod hostile;
 mod peering;
+mod pipes;
+mod rig;
 mod space;
+mod tasks;
 
 use std::path::Path;
 
@@ -27,6 +31,19 @@ const UNBUILT: &[(&str, &[&str])] = &[
 ];
 
 struct Vectors(Map<String, Value>);
+
+/// Bytes inside a vector that has parts.
+#[derive(serde::Deserialize)]
+#[serde(try_from = "String")]
+struct Hex(Bytes);
+
+impl TryFrom<String> for Hex {
+    type Error = hex::FromHexError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        hex::decode(text).map(|bytes| Self(bytes.into()))
+    }
+}
 
 pub(crate) fn run(file: &Path) -> Result<()> {
     let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
@@ -60,7 +77,12 @@ pub(crate) fn run(file: &Path) -> Result<()> {
 impl Vectors {
     /// Whether any check knows the vector. An error means that it failed.
     fn check(&self, name: &str) -> Result<bool> {
-        Ok(hostile::check(self, name)? || peering::check(self, name)? || space::check(self, name)?)
+        for check in [hostile::check, tasks::check, pipes::check, discovery::check, peering::check, space::check] {
+            if check(self, name)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn json(&self, name: &str) -> Result<&Value> {

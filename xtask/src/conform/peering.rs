@@ -1,17 +1,15 @@
 //! Vectors of identities, frames, foundings, advertisements and certificates.
 
 use agentspaces::identity::{authenticate, certified_key, verify_ad, verify_founding};
-use agentspaces::node::{Credential, Founding, Refusal, Ticket};
-use agentspaces::space::sync::{ANSWER_PIPE, ASK_PIPE, Answer, Ask};
+use agentspaces::node::{Credential, Founding, Ticket};
 use agentspaces::wire::ad::{Advertisement, AgentCard, AssetCard, CapabilityAd, CredentialRevocation, GroupAd, PeerAd};
 use agentspaces::wire::ad::{Revocation, SignedAd, SignedGroupAd, SpaceAd, StoredAd};
 use agentspaces::wire::credential::AgentCertificate;
-use agentspaces::wire::message::{Digest, Message, Ping, PipeData, RelayFrame, Rumor, SessionHello};
+use agentspaces::wire::message::{Digest, Message, Ping, RelayFrame, Rumor, SessionHello};
 use agentspaces::wire::{
     Bytes, Envelope, Frame, GroupId, MAX_FRAME_BYTES, Name, Stamp, Timestamp, VERSION, Wire, content_id,
 };
 use anyhow::{Context, Result, bail, ensure};
-use as_gossip::{BUNDLE_PIPE, Bundle, RECEIPT_PIPE, Receipt};
 
 use super::Vectors;
 
@@ -79,22 +77,9 @@ fn signed_frame(v: &Vectors, bytes: &Bytes) -> Result<()> {
 }
 
 fn body(envelope: &Envelope) -> Result<()> {
-    fn again<T: Wire>(payload: &Bytes) -> Result<Bytes> {
-        Ok(T::from_bytes(payload)?.to_bytes())
-    }
     let message = envelope.message()?;
     ensure!(message.to_bytes() == envelope.body, "its body is built differently");
-    let Message::PipeData(PipeData { capability, payload }) = message else { return Ok(()) };
-    let built = match capability.as_str() {
-        BUNDLE_PIPE => again::<Bundle>(&payload)?,
-        RECEIPT_PIPE => again::<Receipt>(&payload)?,
-        ASK_PIPE => again::<Ask>(&payload)?,
-        ANSWER_PIPE => again::<Answer>(&payload)?,
-        as_membership::REFUSAL_PIPE => again::<Refusal>(&payload)?,
-        _ => return Ok(()),
-    };
-    ensure!(built == payload, "its datagram is built differently");
-    Ok(())
+    if let Message::PipeData(data) = message { super::pipes::datagram(&data) } else { Ok(()) }
 }
 
 fn session_hello(v: &Vectors, name: &str, side: &str) -> Result<()> {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Vectors;
 
-const SPACE: &str = "tasks";
+pub(super) const SPACE: &str = "tasks";
 
 #[derive(Serialize, Deserialize)]
 struct ResearchTask {

@@ -1,12 +1,16 @@
 //! Generates the project's own vectors, from its own test keys.
 
+mod discovery;
 mod peering;
+mod pipes;
 mod space;
+mod tasks;
 
 use std::path::Path;
 
 use agentspaces::identity::Identity;
-use agentspaces::wire::{AgentId, GroupId, Millis, Stamp, Timestamp, Wire, sha256};
+use agentspaces::wire::message::Message;
+use agentspaces::wire::{AgentId, Envelope, GroupId, Millis, Stamp, Timestamp, Wire, sha256};
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
 
@@ -32,6 +36,9 @@ pub(crate) fn generate() -> Result<String> {
     let mut kit = Kit { peer, agent_key: key("agent"), other: key("other"), group, agent, vectors: Map::new() };
     peering::add(&mut kit)?;
     space::add(&mut kit)?;
+    tasks::add(&mut kit)?;
+    pipes::add(&mut kit)?;
+    discovery::add(&mut kit);
     Ok(serde_json::to_string_pretty(&kit.vectors)? + "\n")
 }
 
@@ -60,6 +67,13 @@ impl Kit {
         self.bytes(&format!("{name}_cbor"), value.to_bytes());
     }
 
+    /// Adds a signed frame from the peer to itself.
+    fn frame(&mut self, name: &str, message: &Message) {
+        let me = self.peer.id().clone();
+        let envelope = Envelope::new(self.group.clone(), me.clone(), Some(me), self.stamp(), message);
+        self.cbor(&format!("{name}_frame"), &self.peer.sign_frame(envelope));
+    }
+
     /// Adds a vector that must be refused, with words from the error that it must get.
     fn hostile(&mut self, name: &str, reason: &str, value: impl Into<Value>) {
         self.json(&format!("adv_{name}"), value);
@@ -69,6 +83,10 @@ impl Kit {
     fn stamp(&self) -> Stamp {
         Stamp { millis: NOW, counter: 7, node: self.peer.id().clone().into() }
     }
+}
+
+fn hex_of(value: &impl Wire) -> String {
+    hex::encode(value.to_bytes())
 }
 
 fn now() -> Timestamp {

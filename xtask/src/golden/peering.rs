@@ -3,16 +3,14 @@
 use std::time::Duration;
 
 use agentspaces::identity::verify_founding;
-use agentspaces::node::{Contact, Credential, Invitation, Refusal, StdRng, Ticket};
-use agentspaces::space::sync::{ANSWER_PIPE, ASK_PIPE, Answer, Ask, Range};
+use agentspaces::node::{Contact, Credential, Invitation, StdRng, Ticket};
 use agentspaces::wire::ad::*;
 use agentspaces::wire::message::*;
 use agentspaces::wire::{
     Bytes, Envelope, Frame, MAX_FRAME_BYTES, Name, TextMap, Timestamp, VERSION, Wire, content_id, sha256,
 };
 use anyhow::Result;
-use as_gossip::{BUNDLE_PIPE, BUNDLES, Bundle, RECEIPT_PIPE, Receipt};
-use as_membership::REFUSAL_PIPE;
+use as_gossip::BUNDLES;
 use rand::SeedableRng;
 
 use super::{GROUP_TEXT, Kit, NOW, flipped, now};
@@ -171,36 +169,7 @@ fn frames(kit: &mut Kit, founding: SignedGroupAd, ad: &SignedAd) {
         Message::GroupAd(Box::new(founding)),
         Message::GroupAdWant,
     ];
-    let range = Range { space: "tasks".into(), low: [0; 16], high: [0xff; 16], sum: None, lines: None };
-    let extensions = [
-        (
-            "bundle",
-            Message::pipe(
-                BUNDLE_PIPE,
-                &Bundle { stream, hops: 6, reached: vec![other.clone()], items: vec![data.clone()], serial: Some(1) },
-            ),
-        ),
-        ("receipt", Message::pipe(RECEIPT_PIPE, &Receipt { serial: 1, stored: true })),
-        ("refusal", Message::pipe(REFUSAL_PIPE, &Refusal::Expired)),
-        (
-            "sync_ask",
-            Message::pipe(
-                ASK_PIPE,
-                &Ask { serial: 1, all: true, ranges: vec![Range { sum: Some(-2), ..range.clone() }], copied: None },
-            ),
-        ),
-        (
-            "sync_answer",
-            Message::pipe(
-                ANSWER_PIPE,
-                &Answer { serial: 1, deltas: [("tasks".into(), vec![data])].into(), open: vec![range], lone: None },
-            ),
-        ),
-    ];
-    let named = kinds.into_iter().map(|message| (message.kind().as_str().to_lowercase(), message));
-    for (name, message) in named.chain(extensions.map(|(name, message)| (name.into(), message))) {
-        kit.cbor(&format!("{name}_frame"), &kit.peer.sign_frame(envelope(&message)));
-    }
+    kinds.iter().for_each(|message| kit.frame(&message.kind().as_str().to_lowercase(), message));
 
     let (sound, signed) = (frame.to_bytes(), |envelope| kit.peer.sign_frame(envelope).to_bytes());
     let forged = flipped(kit.peer.sign(&ping.to_bytes())).to_vec().into();

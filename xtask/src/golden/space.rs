@@ -47,7 +47,7 @@ pub(super) fn add(kit: &mut Kit) -> Result<()> {
     agent_signed(kit, state, claim)
 }
 
-fn written(kit: &Kit) -> Result<State> {
+pub(super) fn written(kit: &Kit) -> Result<State> {
     let lease = Lease { holder: kit.agent.clone(), expires: NOW + HOUR, kind: LeaseKind::Write };
     let record = Record {
         id: entry_id(),
@@ -79,7 +79,7 @@ fn written(kit: &Kit) -> Result<State> {
     Ok(sign_both(&kit.peer, state))
 }
 
-fn claimed(kit: &Kit) -> SignedClaim {
+pub(super) fn claimed(kit: &Kit) -> SignedClaim {
     let (space, holder) = (kit.group.space("tasks"), kit.agent.clone());
     let claim =
         Claim { entry: entry_id(), space, epoch: 1, stamp: kit.stamp(), holder, bid: 1.5e-5, expires: NOW + 30_000 };
@@ -222,15 +222,15 @@ fn edited<T: Clone>(value: &T, change: &dyn Fn(&mut T)) -> T {
     value
 }
 
-fn sign_state(key: &Identity, state: State) -> State {
+pub(super) fn sign_state(key: &Identity, state: State) -> State {
     State { signature: key.sign(&state.signed_bytes()), ..state }
 }
 
-fn sign_both(key: &Identity, mut state: State) -> State {
+pub(super) fn sign_both(key: &Identity, mut state: State) -> State {
     state.record.signature = key.sign(&state.record.signed_bytes());
     sign_state(key, state)
 }
 
-fn delta(state: &State) -> Bytes {
+pub(super) fn delta(state: &State) -> Bytes {
     Delta::encode(Some(&Kept::new(state.clone())), None)
 }
