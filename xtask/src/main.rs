@@ -4,6 +4,7 @@ mod bench;
 mod conform;
 mod golden;
 mod layers;
+mod sim;
 
 use std::path::{Path, PathBuf};
 
@@ -32,6 +33,8 @@ enum Task {
     },
     /// Write golden/wire-v3.json again
     Golden,
+    /// Run simulated fleets through seeded faults, and check what they promise
+    Sim(sim::Options),
     /// Run a benchmark
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -46,6 +49,7 @@ fn main() -> Result<()> {
             golden::check_unchanged(&own_vectors).and_then(|()| conform::run(&own_vectors))
         }
         Task::Golden => Ok(std::fs::write(own_vectors, golden::generate()?)?),
+        Task::Sim(options) => sim::run(&options),
         Task::Bench(bench) => bench::run(bench),
     }
 }

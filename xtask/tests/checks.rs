@@ -40,3 +40,16 @@ fn conform_fails_on_a_wrong_vector_and_names_one_that_it_skips() {
         "{output}"
     );
 }
+
+#[test]
+fn a_quick_set_of_seeds_is_clean_and_a_seed_replays_exactly() {
+    let sim = |args: [&str; 2]| {
+        let output = Command::new(env!("CARGO_BIN_EXE_xtask")).arg("sim").args(args).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert!(output.status.success(), "{text}");
+        text
+    };
+    assert!(sim(["--seeds", "100"]).starts_with("100 seeds"));
+    let replay = sim(["--replay", "7"]);
+    assert!(replay == sim(["--replay", "7"]) && replay != sim(["--replay", "8"]));
+}

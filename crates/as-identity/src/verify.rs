@@ -7,7 +7,7 @@ use dashmap::DashMap;
 use ed25519_dalek::{Verifier, VerifyingKey};
 use ed25519_zebra::batch::{self, Item};
 
-const CACHED_KEYS: usize = 4096;
+const CACHED_KEYS: usize = 1024;
 /// Signatures per equation: enough for most of the saving, and few enough that one forgery costs little.
 const BATCH: usize = 1024;
 

@@ -180,9 +180,21 @@ impl Local {
         with(&mut self.time.lock(), self.clock.steady())
     }
 
+    /// Takes the system's time at once. Says whether that is a change.
+    pub(crate) fn trust_system(&self) -> bool {
+        let changed = self.time(|time, _| time.trust_system());
+        if changed {
+            self.hybrid.lock().rewind(self.wall());
+        }
+        changed
+    }
+
     pub(crate) fn tick(&self) {
         if let Some(step) = self.time(|time, now| time.tick(self.clock.now(), now)) {
-            self.notice(format!("this machine's clock has jumped {}; leases keep to steady time", describe(step)));
+            self.notice(format!(
+                "this machine's clock has jumped to {} steady time, which leases keep to",
+                describe(step)
+            ));
         }
     }
 

@@ -90,7 +90,7 @@ impl Timekeeper {
         self.note_member(from, reading.system, then);
         let wall = reading.wall.clamp(0, 1 << 53) - then;
         if reading.unbroken > now - self.unbroken_since && (wall - self.wall).abs() > TOLERANCE {
-            self.wall = wall;
+            (self.wall, self.wakes) = (wall, self.wakes + 1);
         }
     }
 
@@ -114,6 +114,6 @@ impl Timekeeper {
 
 /// A difference between clocks, in words.
 pub(crate) fn describe(skew: Millis) -> String {
-    let (seconds, way) = ((skew.abs() + 500) / 1000, if skew > 0 { "ahead" } else { "behind" });
+    let (seconds, way) = ((skew.abs() + 500) / 1000, if skew > 0 { "ahead of" } else { "behind" });
     if seconds < 120 { format!("{seconds} s {way}") } else { format!("{} min {way}", (seconds + 30) / 60) }
 }

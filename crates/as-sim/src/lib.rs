@@ -188,6 +188,11 @@ impl Sim {
         self.network.state.lock().trace.clone().expect("`record` was called")
     }
 
+    /// How many bytes all hosts have sent so far.
+    pub fn bytes_sent(&self) -> usize {
+        self.network.state.lock().bytes
+    }
+
     /// A hash of every frame sent so far, and when. Equal seeds give equal fingerprints.
     pub fn fingerprint(&self) -> u64 {
         self.network.state.lock().fingerprint.finish()

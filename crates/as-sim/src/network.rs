@@ -69,6 +69,7 @@ pub(crate) struct State {
     pub(crate) callers: BTreeMap<String, VecDeque<String>>,
     pub(crate) trace: Option<Vec<Sent>>,
     pub(crate) fingerprint: DefaultHasher,
+    pub(crate) bytes: usize,
 }
 
 impl Network {
@@ -173,6 +174,7 @@ impl FrameWriter for Writer {
                 &mut *network.state.lock(),
             );
             sent.hash(&mut state.fingerprint);
+            state.bytes += frame.len();
             state.trace.iter_mut().for_each(|trace| trace.push(sent.clone()));
         }
         if !network.travel(host, &self.to).await {

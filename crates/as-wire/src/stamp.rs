@@ -51,6 +51,13 @@ impl HybridClock {
         let seen = (remote.millis, remote.counter.min(MAX_COUNTER)).min((wall + DRIFT - 1, 0));
         (self.last.millis, self.last.counter) = seen.max((self.last.millis, self.last.counter));
     }
+
+    /// Comes back to `wall` from so far ahead of it that peers would refuse the stamps.
+    pub fn rewind(&mut self, wall: Millis) {
+        if self.last.millis >= wall + DRIFT / 2 {
+            (self.last.millis, self.last.counter) = (wall, 0);
+        }
+    }
 }
 
 impl fmt::Display for Stamp {

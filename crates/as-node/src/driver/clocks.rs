@@ -36,10 +36,10 @@ impl Circle {
         });
         if (local.wall() - wall).abs() > TOLERANCE {
             let own = describe(local.skew());
-            local.notice(format!("this machine's clock is {own} of the group's, whose time this peer now keeps"));
+            local.notice(format!("this machine's clock is {own} the group's, whose time this peer now keeps"));
             self.sign_ad(host);
         } else if skew() != 0 && (skew() - before).abs() > 5 * TOLERANCE {
-            local.notice(format!("the clock of {from} is {} of the group's", describe(skew())));
+            local.notice(format!("the clock of {from} is {} the group's", describe(skew())));
         }
         if reading.echo.is_none() {
             self.send_reading(host, link, from, Some(reading.sent));

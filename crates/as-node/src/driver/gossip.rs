@@ -125,12 +125,11 @@ impl Circle {
     }
 
     fn handle_bundle(&mut self, host: &mut Host, from: PeerId, bundle: Bundle, bytes: usize) -> Result<(), Dropped> {
-        let Bundle { stream, hops, reached, mut items, serial } = bundle;
+        let Bundle { stream, hops, reached, items, serial } = bundle;
         let trail = Trail::after(from.clone(), hops, reached);
         let receipt = serial.map(|serial| Receipt { publisher: from.clone(), serial });
-        // A receipt speaks for every item, so then the protocol must see them all.
-        items.retain(|item| self.rumors.note(&stream, item) || receipt.is_some());
-        if items.is_empty() && receipt.is_none() {
+        // Items that were published together may depend on each other, so the protocol sees all of them or none.
+        if items.iter().filter(|item| self.rumors.note(&stream, item)).count() == 0 && receipt.is_none() {
             return Ok(());
         }
         self.rounds.stir();

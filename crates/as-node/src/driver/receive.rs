@@ -73,7 +73,7 @@ impl Driver {
         if !is_recent(now.wall)
             && is_recent(now.wall + host.local.skew())
             && circle.view.linked().next().is_none()
-            && host.local.time(|time, _| time.trust_system())
+            && host.local.trust_system()
         {
             circle.sign_ad(host);
             return self.receive(link, envelope);

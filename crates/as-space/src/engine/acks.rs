@@ -118,6 +118,10 @@ impl Acks {
         Ok(starts)
     }
 
+    pub(super) fn has_open_writes(&self) -> bool {
+        !self.writes.is_empty()
+    }
+
     /// Whether something waits for a commit that has not been made.
     pub(super) fn is_waiting(&self) -> bool {
         !self.due.is_empty()

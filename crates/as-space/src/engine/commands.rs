@@ -22,7 +22,7 @@ pub(crate) enum Command {
     /// How many workers that have not paused would take an entry.
     CountWorkers(Arc<str>, EntryId, Reply<usize>),
     Refresh(Arc<str>, Reply<()>),
-    /// How many changes exist only here, and whether a member has been asked to fetch them.
+    /// How many changes exist only here, and whether a member may be about to have more of them.
     Secure(Reply<(u64, bool)>),
     /// A worker loop's space, its template and why it has paused; or `None` once it has ended.
     Worker(u64, Option<(Arc<str>, Arc<Pattern>, Option<String>)>),
@@ -79,7 +79,7 @@ impl Engine {
             },
             Command::Secure(reply) => {
                 let uncopied = self.acks.uncopied().unsigned_abs();
-                _ = reply.send(Ok((uncopied, uncopied > 0 && self.urge_pulls())));
+                _ = reply.send(Ok((uncopied, uncopied > 0 && self.urge_pulls() || self.acks.has_open_writes())));
             }
             Command::Worker(id, worker) => {
                 let described = worker.and_then(|(name, pattern, paused)| {

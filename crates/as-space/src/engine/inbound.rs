@@ -1,12 +1,12 @@
 //! Members' items: vetted, verified together on every core, merged in order, and passed on.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use as_identity::Unverified;
 use as_node::{Dropped, Event, Rumors};
 use as_wire::space::{Delta, SyncDelta};
-use as_wire::{Bytes, PeerId, Wire};
+use as_wire::{Bytes, EntryId, PeerId, Wire};
 
 use super::acks::Due;
 use super::{Engine, STREAM};
@@ -65,15 +65,20 @@ impl Engine {
                 delivery.whole = false;
             }
             for (position, verdict) in checked {
+                let id = verdict.as_ref().map_or(EntryId::MIN, |it| it.item().id);
                 let merged = verdict.map_err(Error::from).and_then(|it| self.open(&delivery.space)?.absorb(&it, now));
                 if self.tolerate(merged, &mut delivery)? {
-                    fresh.push(position);
+                    fresh.push((position, id));
                 }
             }
             fresh.sort_unstable();
             match delivery.source {
                 Source::Pushed(rumors) => {
-                    self.group.forward(&rumors, fresh.into_iter().map(|at| rumors.items[at].clone()).collect());
+                    if fresh.len() == rumors.items.len() {
+                        self.group.forward(&rumors, rumors.items.clone());
+                    } else {
+                        self.forward_some(&delivery.space, &rumors, fresh)?;
+                    }
                     if let Some(receipt) = rumors.receipt {
                         self.acks.after_flush(Due::Receipt(receipt, delivery.whole));
                     }
@@ -89,6 +94,21 @@ impl Engine {
             }
         }
         Ok(others)
+    }
+
+    /// Passes on the items that were news. A completion never goes without its results, which may not have been.
+    fn forward_some(&mut self, space: &str, rumors: &Rumors, fresh: Vec<(usize, EntryId)>) -> Result<(), Error> {
+        let (mut items, mut sent) = (Vec::new(), HashSet::new());
+        for (position, id) in fresh {
+            let replica = &mut self.open(space)?.replica;
+            sent.insert(id);
+            for result in replica.with_results(id).into_iter().filter(|&result| sent.insert(result)) {
+                items.push(replica.delta(result)?);
+            }
+            items.push(rumors.items[position].clone());
+        }
+        self.group.forward(rumors, items);
+        Ok(())
     }
 
     fn unpack(&mut self, events: Vec<Event>) -> (Vec<Delivery>, Vec<Event>) {

@@ -29,7 +29,7 @@ use std::time::Duration;
 use as_discovery::Discovery;
 use as_node::{Event, Group, Inbox, Protocol, Route};
 use as_store::{Batch, Store};
-use as_wire::{Bytes, EntryId, PeerId, Wire};
+use as_wire::{Bytes, EntryId, Millis, PeerId, Wire};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
@@ -84,6 +84,8 @@ pub(crate) struct Engine {
     stopping: bool,
     /// When the last turn began.
     turned: Instant,
+    /// The time by which leases were last judged.
+    swept: Millis,
 }
 
 /// The time after `timeout`, which may be as long as `Duration::MAX`.
@@ -139,6 +141,7 @@ impl Engine {
             blocks_arrived: false,
             stopping: false,
             turned: Instant::now(),
+            swept: now,
             group,
             judge,
             settings,
@@ -208,6 +211,9 @@ impl Engine {
             self.handle_event(event)?;
         }
         let now = self.judge.local.wall();
+        if std::mem::replace(&mut self.swept, now) > now && woken {
+            self.spaces.values_mut().try_for_each(|space| space.replica.rewind(now))?;
+        }
         self.spaces.values_mut().try_for_each(|space| space.replica.sweep(now))?;
         self.advance_pulls();
         for command in std::mem::take(&mut self.deferred).into_iter().chain(commands) {

@@ -221,7 +221,7 @@ impl Hosted {
                 let row = self.replica.row(original)?;
                 let small = deltas.iter().map(Bytes::len).sum::<usize>() < REPEATED_BYTES;
                 if !row.is_outside() && (deltas.is_empty() || small && row.claim.is_none()) {
-                    deltas.push(self.replica.delta(original)?);
+                    deltas.extend(self.replica.deltas(original)?);
                 }
             } else {
                 deltas.push(entry.item().encode());

@@ -226,6 +226,16 @@ impl Replica {
         Ok(())
     }
 
+    /// Undoes what has lapsed or come due after `now`, to which the time has been set back.
+    pub(crate) fn rewind(&mut self, now: Millis) -> Result<(), Error> {
+        let timed = self.ledger.iter().filter(|(_, line)| matches!(line.phase, Phase::Available | Phase::Expired));
+        for id in timed.map(|(&id, _)| id).collect::<Vec<_>>() {
+            let row = self.row(id)?;
+            self.place(id, row, false, now);
+        }
+        Ok(())
+    }
+
     /// When [`sweep`](Self::sweep) next has something to do.
     pub(crate) fn next_sweep(&self) -> Option<Millis> {
         let collection = self.graves.first().map(|(at, _)| at.saturating_add(2 * self.longest_lease));
@@ -263,6 +273,11 @@ impl Replica {
     /// All that is known of an entry, as one delta.
     pub(crate) fn delta(&mut self, id: EntryId) -> Result<Bytes, Error> {
         self.row(id).map(|row| Delta::encode(row.state.as_deref(), row.claim.as_deref()))
+    }
+
+    /// The deltas of an entry's results, and then its own.
+    pub(crate) fn deltas(&mut self, id: EntryId) -> Result<Vec<Bytes>, Error> {
+        self.with_results(id).into_iter().map(|id| self.delta(id)).collect()
     }
 
     pub(crate) fn phase(&self, id: EntryId) -> Phase {

@@ -181,7 +181,8 @@ fn a_peer_back_after_days_or_from_an_old_image_runs_no_finished_task_again() {
 
 #[test]
 fn a_stepped_clock_neither_steals_tasks_nor_purges_entries_and_is_reported() {
-    for (host, step) in ["a", "b", "c"].into_iter().flat_map(|host| [5, -5, 60, -60].map(|step| (host, step * 60_000))) {
+    for (host, step) in ["a", "b", "c"].into_iter().flat_map(|host| [5, -5, 60, -60].map(|step| (host, step * 60_000)))
+    {
         Sim::run(6, async |sim| {
             sim.attest_links();
             let peers = Peer::fleet(sim, ["a", "b", "c"]).await;
@@ -200,6 +201,30 @@ fn a_stepped_clock_neither_steals_tasks_nor_purges_entries_and_is_reported() {
                 assert!((skew - step).abs() < 1000, "{} reports {skew} for {step} on {host}", peer.host);
             }
             assert!(notices.try_recv().unwrap().contains("clock has jumped"));
+        });
+    }
+}
+
+#[test]
+fn a_peer_that_starts_with_a_wrong_clock_harms_nobody_and_rejoins_once_that_is_set_right() {
+    for step in [3_600_000, -3_600_000, 240_000] {
+        Sim::run(6, async |sim| {
+            sim.attest_links();
+            let [a, b] = Peer::fleet(sim, ["a", "b"]).await;
+            let brief = Draft::new(&Done { number: 9, by: "brief".into() }).unwrap().lease(3 * MINUTE);
+            a.write_draft(brief).await.unwrap();
+            a.post(0..1).await;
+            let running = a.serve(jobs(1), 90 * SECOND);
+            sleep(SECOND).await;
+            drop(b);
+            sim.step_clock("b", step);
+            let b = Peer::start(sim, "b").await;
+            let starts = [running, b.serve(jobs(1), NOW)];
+            sleep(MINUTE).await;
+            sim.step_clock("b", -step);
+            sleep(MINUTE).await;
+            b.write(&Done { number: 1, by: "b".into() }).await.unwrap();
+            assert_eq!((total(&starts), a.done().await, b.done().await), (1, vec![0, 1, 9], vec![0, 1, 9]), "{step}");
         });
     }
 }

@@ -69,7 +69,11 @@ async fn starts_under(sim: &Sim, limit: Limit) -> Vec<Instant> {
 }
 
 fn most_within(starts: &[Instant], span: Duration) -> usize {
-    starts.iter().map(|&first| starts.iter().filter(|start| (first..first + span).contains(start)).count()).max().unwrap()
+    starts
+        .iter()
+        .map(|&first| starts.iter().filter(|start| (first..first + span).contains(start)).count())
+        .max()
+        .unwrap()
 }
 
 #[test]
@@ -103,7 +107,8 @@ fn an_auction_gives_each_task_to_its_lowest_bidder() {
             for (host, likes) in [("a", 0), ("b", 1), ("c", 2)] {
                 let peer = Peer::start_with(sim, host, listening(sim, host), auction.clone()).await;
                 let (space, bids) = (peer.space.clone(), tasks().bid(move |task| f64::from(task.number % 3 != likes)));
-                let handler = move |job: Job<Task>| async move { Ok(Done { number: job.entry.number, by: host.into() }) };
+                let handler =
+                    move |job: Job<Task>| async move { Ok(Done { number: job.entry.number, by: host.into() }) };
                 tokio::spawn(async move { space.work(&bids, jobs(2), handler).await });
                 peers.push(peer);
             }
