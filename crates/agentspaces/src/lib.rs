@@ -7,11 +7,13 @@
 #![doc = include_str!("../examples/quickstart.rs")]
 //! ```
 //!
-//! The features `node`, `space` and `peer` (the default) each add a layer. Every layer is also a crate of its own.
+//! The features `node`, `discovery`, `space` and `peer` (the default) each add a layer. Every layer is also a crate of its own.
 
 #[cfg(feature = "peer")]
 mod peer;
 
+#[cfg(feature = "discovery")]
+pub use as_discovery::{self as discovery, Discovery};
 #[cfg(feature = "peer")]
 pub use as_ops::{self as ops, Ops};
 #[cfg(feature = "space")]

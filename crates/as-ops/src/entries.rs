@@ -31,9 +31,13 @@ impl Ops {
         min: usize,
         wait: Duration,
         limit: Option<usize>,
+        fresh: bool,
         out: &Output,
     ) -> Result<(), Error> {
         let (space, template) = (self.space(&selection.space)?, selection.narrow(Template::named(&selection.schema))?);
+        if fresh {
+            space.refresh().await?;
+        }
         let enough = min == 0 || space.wait_for(&template, min, wait).await?;
         let (mut pages, mut found, mut unshown) = (space.pages(&template), 0, 0);
         let limit = limit.unwrap_or(usize::MAX);

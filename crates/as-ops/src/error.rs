@@ -8,6 +8,15 @@ pub enum Error {
     /// The node refused, or has stopped.
     #[error(transparent)]
     Node(#[from] as_node::Error),
+    /// Discovery refused, or has stopped.
+    #[error(transparent)]
+    Discovery(#[from] as_discovery::Error),
+    /// No space here holds the task or its outcome.
+    #[error("no task {0} is known here; check the id, and with `aspace status` that its peer is in reach")]
+    UnknownTask(as_space::EntryId),
+    /// No task here belongs to the batch.
+    #[error("no batch called {0:?} is known here; check its name and space, and that its tasks have not expired")]
+    UnknownBatch(String),
     /// A line of input cannot be an entry.
     #[error("line {line}: {cause}; {}", written_before(*.written))]
     BadLine {

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use as_node::Invitation;
-use as_space::SpaceStatus;
+use as_space::{Overview, SpaceStatus, WorkerStatus};
 use as_wire::ad::Endpoint;
-use as_wire::{GroupId, PeerId, Timestamp};
+use as_wire::{GroupId, Millis, PeerId, Timestamp};
 use serde::Serialize;
 
 use crate::session::Output;
@@ -25,6 +25,14 @@ pub struct Status {
     pub members: Vec<MemberStatus>,
     /// The spaces that hold anything.
     pub spaces: Vec<SpaceStatus>,
+    /// The workers on this peer and on the members in reach.
+    pub workers: Vec<WorkerStatus>,
+    /// Whose grants this peer takes.
+    pub dispatcher: Option<PeerId>,
+    /// How many acknowledged changes no other durable member is known to have.
+    pub uncopied: u64,
+    /// Why this peer's disk takes no writes, if it does not.
+    pub disk: Option<String>,
     /// How many frames and items this peer has dropped, by cause.
     pub dropped: BTreeMap<&'static str, u64>,
 }
@@ -39,18 +47,21 @@ pub struct MemberStatus {
     pub endpoints: Vec<String>,
     /// `self`; `attested` or `signed` for an open link; `suspect` if it has missed a probe; else `none`.
     pub link: &'static str,
+    /// How many milliseconds its machine's clock is ahead of the group's time; zero if by no more than noise.
+    pub skew: Millis,
 }
 
 impl Ops {
-    /// Members and spaces.
+    /// Members, spaces and workers.
     pub async fn status(&self) -> Result<Status, Error> {
         let local = self.group.local();
-        let member = |peer, endpoints: &[Endpoint], link| MemberStatus {
+        let member = |peer, endpoints: &[Endpoint], link, skew| MemberStatus {
             peer,
             endpoints: endpoints.iter().map(Endpoint::to_string).collect(),
             link,
+            skew,
         };
-        let mut members = vec![member(local.id().clone(), self.group.endpoints(), "self")];
+        let mut members = vec![member(local.id().clone(), self.group.endpoints(), "self", local.skew())];
         for other in self.group.members().await? {
             let link = match other {
                 _ if other.suspect => "suspect",
@@ -58,14 +69,19 @@ impl Ops {
                 _ if other.attested => "attested",
                 _ => "signed",
             };
-            members.push(member(other.ad.issuer, &other.ad.endpoints, link));
+            members.push(member(other.ad.issuer, &other.ad.endpoints, link, other.skew));
         }
         let dropped = local.dropped().into_iter().map(|(cause, count)| (cause.as_str(), count)).collect();
+        let Overview { spaces, workers, dispatcher, uncopied, disk, .. } = self.spaces.overview().await?;
         Ok(Status {
             peer: local.id().clone(),
             group: self.group.id().clone(),
             members,
-            spaces: self.spaces.status().await?,
+            spaces,
+            workers,
+            dispatcher,
+            uncopied,
+            disk,
             dropped,
         })
     }

@@ -5,22 +5,30 @@
 
 mod entries;
 mod error;
+mod find;
 mod group;
 pub mod json;
+mod lines;
+pub mod queue;
 mod session;
+mod steering;
+mod tasks;
 mod work;
 mod writing;
 
+use std::sync::Arc;
+
+use as_discovery::Discovery;
 use as_node::Group;
 use as_space::{Settings, Space, Spaces};
-use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use crate::error::Error;
 pub use crate::group::{MemberStatus, Status, is_loopback};
 use crate::session::Output;
-pub use crate::session::{Input, Reply, Request, Selection, Task, Writing};
+pub use crate::session::{Bid, Input, Key, Reply, Request, Selection, Targets, Task, Working, Writing};
+use crate::steering::Action;
 
 const RECALL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
@@ -29,15 +37,21 @@ const RECALL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 pub struct Ops {
     group: Group,
     spaces: Spaces,
+    discovery: Discovery,
+    settings: Arc<Settings>,
     workers: TaskTracker,
     closing: CancellationToken,
 }
 
 impl Ops {
-    /// Starts the group's spaces, and serves operations on them.
+    /// Starts the group's spaces and its discovery, and serves operations on them.
     pub fn start(group: Group, settings: Settings) -> Result<Self, Error> {
+        let (spaces, discovery) = (Spaces::start(&group, settings.clone())?, Discovery::start(&group));
+        spaces.advertise(discovery.clone());
         Ok(Self {
-            spaces: Spaces::start(&group, settings)?,
+            spaces,
+            discovery,
+            settings: settings.into(),
             group,
             workers: TaskTracker::new(),
             closing: CancellationToken::new(),
@@ -52,6 +66,11 @@ impl Ops {
     /// Its spaces.
     pub fn spaces(&self) -> &Spaces {
         &self.spaces
+    }
+
+    /// Its advertisements.
+    pub fn discovery(&self) -> &Discovery {
+        &self.discovery
     }
 
     /// One of its spaces.
@@ -70,8 +89,8 @@ impl Ops {
     pub async fn run(
         &self,
         request: Request,
-        inputs: mpsc::Receiver<Input>,
-        replies: mpsc::Sender<Reply>,
+        inputs: queue::Receiver<Input>,
+        replies: queue::Sender<Reply>,
     ) -> Result<(), Error> {
         let out = Output(replies);
         let operation = async {
@@ -80,11 +99,18 @@ impl Ops {
                 Request::Invite { expires, fleet, delegate } => self.invite(expires, fleet, delegate, &out).await,
                 Request::Write(writing) => self.write(&writing, inputs, &out).await,
                 Request::Call { writing, timeout } => self.call(&writing, timeout, inputs, &out).await,
-                Request::Read { selection, min, wait, limit } => self.read(&selection, min, wait, limit, &out).await,
-                Request::Watch { space } => self.watch(&space, &out).await,
-                Request::Work { selection, produces, options } => {
-                    self.work(&selection, produces, options, inputs, &out).await
+                Request::Results { space, batch, timeout } => self.results(&space, &batch, timeout, &out).await,
+                Request::Read { selection, min, wait, limit, fresh } => {
+                    self.read(&selection, min, wait, limit, fresh, &out).await
                 }
+                Request::Watch { space } => self.watch(&space, &out).await,
+                Request::Work(working) => self.work(working, inputs, &out).await,
+                Request::Show(id) => self.show(id, &out).await,
+                Request::Dead { space } => self.dead(&space, &out).await,
+                Request::Cancel(targets) => self.steer(Action::Cancel, targets, inputs, &out).await,
+                Request::Retry(targets) => self.steer(Action::Retry, targets, inputs, &out).await,
+                Request::Limit { space, set } => self.limit(&space, set, &out).await,
+                Request::Find { ad_type, fields, ask } => self.find(&ad_type, fields, ask, &out).await,
             }
         };
         tokio::select! {

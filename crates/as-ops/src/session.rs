@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use as_space::{EntryId, Failure, Template, Value, WorkOptions};
+use as_space::{EntryId, Failure, Limit, Template, Value, WorkOptions};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tokio::sync::mpsc;
 
-use crate::Error;
+use crate::{Error, queue};
 
 /// What a caller asks for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -33,6 +32,15 @@ pub enum Request {
         /// How long to wait for each outcome, from when its task is written.
         timeout: Option<Duration>,
     },
+    /// Replies with a batch's outcomes, as [`Call`](Self::Call) does.
+    Results {
+        /// The space.
+        space: String,
+        /// The batch's name.
+        batch: String,
+        /// How long to wait for those that have yet to come.
+        timeout: Option<Duration>,
+    },
     /// Replies with every available match.
     Read {
         /// Which entries.
@@ -43,6 +51,8 @@ pub enum Request {
         wait: Duration,
         /// The most to reply with.
         limit: Option<usize>,
+        /// First pulls from every member in reach.
+        fresh: bool,
     },
     /// Replies with a space's events, for as long as the caller listens.
     Watch {
@@ -50,13 +60,33 @@ pub enum Request {
         space: String,
     },
     /// Replies with a [`Reply::Task`] for each task taken, and completes it on its [`Input::Verdict`].
-    Work {
-        /// Which tasks.
-        selection: Selection,
-        /// The results' schema name.
-        produces: String,
-        /// How to work.
-        options: WorkOptions,
+    Work(Working),
+    /// Replies with a task's state, why it waits, and its signed history.
+    Show(EntryId),
+    /// Replies with the dead letters that have not been retried.
+    Dead {
+        /// The space.
+        space: String,
+    },
+    /// Cancels tasks, and replies with their ids.
+    Cancel(Targets),
+    /// Runs dead, cancelled or expired tasks again, and replies with the new tasks' ids.
+    Retry(Targets),
+    /// Replies with a space's fleet-wide limits.
+    Limit {
+        /// The space.
+        space: String,
+        /// One to set first.
+        set: Option<Limit>,
+    },
+    /// Replies with the advertisements that match.
+    Find {
+        /// The name of an [`AdType`](as_discovery::AdType).
+        ad_type: String,
+        /// The fields that must equal these texts.
+        fields: Vec<(String, String)>,
+        /// First asks the other members, and waits this long for their answers.
+        ask: Option<Duration>,
     },
 }
 
@@ -71,6 +101,61 @@ pub struct Writing {
     pub tags: Vec<(String, String)>,
     /// How long they last; seven days if not given.
     pub lease: Option<Duration>,
+    /// Their idempotency key.
+    pub key: Option<Key>,
+    /// Higher ones are taken first.
+    pub priority: Option<i32>,
+    /// How long until they can be read or taken.
+    pub delay: Option<Duration>,
+    /// The batch that they belong to.
+    pub batch: Option<String>,
+}
+
+/// Where an entry's idempotency key comes from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Key {
+    /// This text, for a single entry.
+    Given(String),
+    /// This top-level field of each entry, which holds text or an integer.
+    Field(String),
+}
+
+/// What a worker takes, and how it works.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Working {
+    /// Which tasks.
+    pub selection: Selection,
+    /// The results' schema name.
+    pub produces: String,
+    /// What it asks for each task, in a space that is an auction.
+    pub bid: Option<Bid>,
+    /// How to work.
+    pub options: WorkOptions,
+}
+
+/// A worker's bid. The lowest wins.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Bid {
+    /// The same for every task.
+    Fixed(f64),
+    /// The number in this top-level field of the task. A task without one is declined.
+    Field(String),
+}
+
+/// Which tasks are cancelled or retried.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Targets {
+    /// This one.
+    One(EntryId),
+    /// One for each [`Input::Line`]: an id, or an object with an `id`.
+    Lines,
+    /// Those of a batch to which it can be done.
+    Batch {
+        /// Its space, which is needed only if several have a batch of that name.
+        space: Option<String>,
+        /// Its name.
+        name: String,
+    },
 }
 
 /// Which entries an operation is about.
@@ -93,6 +178,8 @@ pub enum Input {
     Line(String),
     /// A line that the door could not read, and why.
     Unreadable(String),
+    /// What a [`Task`] has done so far, as JSON text, for its next attempt to resume from.
+    Save(u64, String),
     /// How a [`Task`] went: its result as JSON text, or its failure.
     Verdict(u64, Result<String, Failure>),
     /// No more lines; or for a worker, no more tasks.
@@ -127,6 +214,8 @@ pub struct Task {
     pub epoch: i64,
     /// The payload.
     pub entry: Box<RawValue>,
+    /// What an earlier attempt last saved, as JSON text.
+    pub progress: Option<String>,
 }
 
 impl Selection {
@@ -141,11 +230,11 @@ impl Selection {
 }
 
 #[derive(Clone)]
-pub(crate) struct Output(pub(crate) mpsc::Sender<Reply>);
+pub(crate) struct Output(pub(crate) queue::Sender<Reply>);
 
 impl Output {
     pub(crate) async fn send(&self, reply: Reply) -> Result<(), Error> {
-        self.0.send(reply).await.map_err(|_| Error::CallerGone)
+        self.0.send(reply).await
     }
 
     pub(crate) async fn data(&self, value: &(impl Serialize + Sync)) -> Result<(), Error> {

@@ -1,32 +1,26 @@
-//! `write` and `call`: lines in, and for each an id or an outcome out.
+//! `write`, `call` and `results`: for each task, an id or an outcome.
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use as_space::{Draft, EntryId, Outcome, Space, Value, Written};
+use as_space::{Batch, Draft, EntryId, Outcome, Space, Value, Written};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use crate::lines::{self, BadLine};
+use crate::queue::Receiver;
 use crate::session::Output;
-use crate::{Error, Input, Ops, Reply, Writing, json};
+use crate::{Error, Input, Key, Ops, Reply, Writing, json};
 
-/// The most lines in one write, and how many writes overlap so that signing, sending and flushing do.
-const BATCH: usize = 256;
-const BATCHES: usize = 4;
-/// How many outcomes are awaited at once.
-const AWAITED: usize = 512;
+/// How many writes overlap, so that signing, sending and flushing do.
+const OVERLAP: usize = 4;
 
 impl Ops {
-    pub(crate) async fn write(
-        &self,
-        writing: &Writing,
-        inputs: mpsc::Receiver<Input>,
-        out: &Output,
-    ) -> Result<(), Error> {
+    pub(crate) async fn write(&self, writing: &Writing, inputs: Receiver<Input>, out: &Output) -> Result<(), Error> {
         let space = self.space(&writing.space)?;
         let mut batches = pin!(write_lines(&space, writing, inputs, out)?);
         while let Some(batch) = batches.try_next().await? {
@@ -41,7 +35,7 @@ impl Ops {
         &self,
         writing: &Writing,
         timeout: Option<Duration>,
-        inputs: mpsc::Receiver<Input>,
+        inputs: Receiver<Input>,
         out: &Output,
     ) -> Result<(), Error> {
         let (space, total) = (self.space(&writing.space)?, AtomicU64::new(0));
@@ -55,43 +49,74 @@ impl Ops {
             }
             Ok(())
         };
-        let collect = async {
-            let wait = |(id, written): (EntryId, Instant)| {
-                outcome(&space, id, timeout.unwrap_or(Duration::MAX).saturating_sub(written.elapsed()))
-            };
-            let (mut outcomes, mut done, mut failed) =
-                (stream::poll_fn(|cx| tasks.poll_recv(cx)).map(wait).buffered(AWAITED), 0, 0);
-            while let Some((id, outcome)) = outcomes.try_next().await? {
-                match outcome {
-                    Ok(result) => out.send(Reply::Data(result)).await?,
-                    Err(error) => {
-                        failed += 1;
-                        out.data(&json!({ "error": error, "id": id })).await?;
-                    }
-                }
-                done += 1;
-                out.send(Reply::Progress(done, total.load(Ordering::Relaxed))).await?;
-            }
-            match failed {
-                0 => Ok(()),
-                _ => Err(Error::Incomplete(format!("{failed} of {done} tasks gave no result; their lines say why"))),
-            }
-        };
+        let collect = send_outcomes(&space, stream::poll_fn(|cx| tasks.poll_recv(cx)), &total, timeout, out);
         let (written, collected) = tokio::join!(write, collect);
         written.and(collected)
     }
+
+    pub(crate) async fn results(
+        &self,
+        space: &str,
+        batch: &str,
+        timeout: Option<Duration>,
+        out: &Output,
+    ) -> Result<(), Error> {
+        let ((space, tasks), now) = (self.batch(Some(space), batch).await?, Instant::now());
+        let total = AtomicU64::new(tasks.len() as u64);
+        send_outcomes(&space, stream::iter(tasks).map(move |task| (task, now)), &total, timeout, out).await
+    }
 }
 
-/// Writes lines in batches of whatever is waiting. It ends at the first bad line, after everything before it.
+/// A task's result as JSON (null for none, an array for several), or why it has none.
+pub(crate) fn result_of(outcome: Option<Outcome>) -> Result<Box<RawValue>, String> {
+    let mut entries: Vec<_> = Outcome::into_results(outcome)?.into_iter().map(|result| result.entry).collect();
+    let value = if entries.len() > 1 { Value::Array(entries) } else { entries.pop().unwrap_or(Value::Null) };
+    json::print(&value).map_err(|cause| format!("its result cannot be shown: {cause}"))
+}
+
+/// Each task comes with the moment from which its timeout runs.
+async fn send_outcomes(
+    space: &Space,
+    tasks: impl Stream<Item = (EntryId, Instant)>,
+    total: &AtomicU64,
+    timeout: Option<Duration>,
+    out: &Output,
+) -> Result<(), Error> {
+    let waits = tasks.map(|(id, since)| (id, timeout.unwrap_or(Duration::MAX).saturating_sub(since.elapsed())));
+    let (mut outcomes, mut done, mut failed) = (pin!(space.outcomes(waits)), 0, 0);
+    while let Some((id, outcome)) = outcomes.next().await {
+        let result = match outcome {
+            Err(missing @ as_space::Error::Missing(_)) => Err(missing.to_string()),
+            outcome => result_of(outcome?),
+        };
+        match result {
+            Ok(result) => out.send(Reply::Data(result)).await?,
+            Err(error) => {
+                failed += 1;
+                out.data(&json!({ "error": error, "id": id })).await?;
+            }
+        }
+        done += 1;
+        out.send(Reply::Progress(done, total.load(Ordering::Relaxed))).await?;
+    }
+    match failed {
+        0 => Ok(()),
+        _ => Err(Error::Incomplete(format!("{failed} of {done} tasks gave no result; their lines say why"))),
+    }
+}
+
 fn write_lines<'a>(
     space: &'a Space,
     writing: &'a Writing,
-    inputs: mpsc::Receiver<Input>,
+    inputs: Receiver<Input>,
     out: &'a Output,
 ) -> Result<impl Stream<Item = Result<Vec<Written>, Error>> + Send + 'a, Error> {
-    draft(writing, &Value::Null)?;
-    let lines = Lines { writing, inputs, read: 0, drafted: 0, end: None };
-    let batches = stream::unfold(lines, |mut lines| async move { Some((lines.next_batch().await?, lines)) });
+    let mut drafter = Drafter::new(writing)?;
+    let batches = lines::batches(inputs, move |line| drafter.draft(line).map_err(|error| error.to_string()));
+    let write = move |batch: Result<_, BadLine>| async move {
+        let drafts = batch.map_err(|BadLine { line, cause, after }| Error::BadLine { line, cause, written: after })?;
+        Ok(space.write_all(drafts).await?)
+    };
     let mut warned = false;
     let warn = move |batch: Vec<Written>| {
         let first_single = batch.iter().any(|written| written.copies < 2) && !std::mem::replace(&mut warned, true);
@@ -103,69 +128,48 @@ fn write_lines<'a>(
             Ok(batch)
         }
     };
-    Ok(batches.map(move |batch| async move { Ok(space.write_all(batch?).await?) }).buffered(BATCHES).and_then(warn))
+    // A named batch is read back in the order of its stamps, which overlapping writes may take out of turn.
+    Ok(batches.map(write).buffered(if writing.batch.is_some() { 1 } else { OVERLAP }).and_then(warn))
 }
 
-struct Lines<'a> {
+struct Drafter<'a> {
     writing: &'a Writing,
-    inputs: mpsc::Receiver<Input>,
-    read: u64,
-    drafted: u64,
-    /// Set once there are no more lines to write: to the error that is still to be given, if any.
-    end: Option<Option<Error>>,
+    batch: Option<Batch>,
+    first: bool,
 }
 
-impl Lines<'_> {
-    async fn next_batch(&mut self) -> Option<Result<Vec<Draft>, Error>> {
-        let mut inputs = Vec::new();
-        if self.end.is_some() || self.inputs.recv_many(&mut inputs, BATCH).await == 0 {
-            return self.end.as_mut()?.take().map(Err);
-        }
-        let mut drafts = Vec::new();
-        for input in inputs {
-            self.read += 1;
-            let made = match input {
-                Input::Line(text) if text.trim_start_matches('\u{feff}').trim().is_empty() => continue,
-                Input::Line(text) => self.draft(&text).map_err(|error| error.to_string()),
-                Input::Unreadable(cause) => Err(cause),
-                _ => {
-                    self.end = Some(None);
-                    break;
-                }
-            };
-            match made {
-                Ok(draft) => drafts.push(draft),
-                Err(cause) => {
-                    let written = self.drafted + drafts.len() as u64;
-                    self.end = Some(Some(Error::BadLine { line: self.read, cause, written }));
-                    break;
-                }
+impl<'a> Drafter<'a> {
+    /// What is wrong with the options is found here, and not blamed on a line.
+    fn new(writing: &'a Writing) -> Result<Self, as_space::Error> {
+        let drafter = Self { writing, batch: writing.batch.as_deref().map(Batch::new).transpose()?, first: true };
+        drafter.with_options(&Value::Null)?.check().map(|()| drafter)
+    }
+
+    fn draft(&mut self, line: &str) -> Result<Draft, as_space::Error> {
+        let (value, invalid) = (json::parse(line)?, as_space::Error::Invalid);
+        let draft = self.with_options(&value)?;
+        let draft = match &self.writing.key {
+            Some(Key::Given(_)) if !std::mem::take(&mut self.first) => {
+                return Err(invalid("--key names one entry; for several, use --key-field".into()));
             }
+            Some(Key::Field(field)) => draft.key(&match value.field(field) {
+                Some(Value::Text(text)) => text.clone(),
+                Some(Value::Unsigned(number)) => number.to_string(),
+                Some(Value::Negative(number)) => number.to_string(),
+                _ => return Err(invalid(format!("its key, the field {field:?}, must be there as text or an integer"))),
+            })?,
+            _ => draft,
+        };
+        Ok(self.batch.iter_mut().fold(draft, |draft, batch| batch.enrol(draft)))
+    }
+
+    fn with_options(&self, value: &Value) -> Result<Draft, as_space::Error> {
+        let Writing { schema, tags, lease, key, priority, delay, .. } = self.writing;
+        let mut draft = lease.iter().copied().fold(Draft::named(schema, value)?, Draft::lease);
+        draft = priority.iter().copied().fold(draft.delay(delay.unwrap_or_default()), Draft::priority);
+        if let Some(Key::Given(key)) = key {
+            draft = draft.key(key)?;
         }
-        self.drafted += drafts.len() as u64;
-        Some(Ok(drafts))
+        tags.iter().try_fold(draft, |draft, (key, value)| draft.tag(key, value))
     }
-
-    fn draft(&self, text: &str) -> Result<Draft, as_space::Error> {
-        draft(self.writing, &json::parse(text)?)
-    }
-}
-
-fn draft(writing: &Writing, value: &Value) -> Result<Draft, as_space::Error> {
-    let draft = writing.lease.into_iter().fold(Draft::named(&writing.schema, value)?, Draft::lease);
-    writing.tags.iter().try_fold(draft, |draft, (key, value)| draft.tag(key, value))
-}
-
-/// A task's result as JSON (null for none, an array for several), or why it has none.
-async fn outcome(
-    space: &Space,
-    id: EntryId,
-    timeout: Duration,
-) -> Result<(EntryId, Result<Box<RawValue>, String>), Error> {
-    let result = Outcome::into_results(space.outcome(id, timeout).await?).and_then(|results| {
-        let mut entries: Vec<_> = results.into_iter().map(|result| result.entry).collect();
-        let value = if entries.len() > 1 { Value::Array(entries) } else { entries.pop().unwrap_or(Value::Null) };
-        json::print(&value).map_err(|cause| format!("its result cannot be shown: {cause}"))
-    });
-    Ok((id, result))
 }

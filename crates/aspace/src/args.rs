@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use agentspaces::WorkOptions;
-use agentspaces::ops::{Request, Selection, Writing};
+use agentspaces::ops::{Bid, Key, Request, Selection, Targets, Working, Writing};
+use agentspaces::space::{self, EntryId};
 use agentspaces::wire::GroupId;
 use agentspaces::wire::ad::Endpoint;
 use clap::{ArgGroup, Parser, Subcommand};
@@ -46,7 +47,8 @@ pub(crate) enum Command {
     /// Run a program once per task: the entry on standard input, the result on standard output
     ///
     /// Exit 0 completes the task, 75 defers it, 65 fails it for good, and any other spends an attempt.
-    /// The program gets ASPACE_TASK, ASPACE_ATTEMPT and ASPACE_EPOCH.
+    /// The program gets ASPACE_TASK, ASPACE_ATTEMPT and ASPACE_EPOCH. It saves its progress by writing a line of JSON
+    /// to the path in ASPACE_SAVE, and its next attempt gets the last such line in ASPACE_PROGRESS.
     Work(Work),
     /// Write tasks and print their results, one line out for each line in
     Call {
@@ -56,12 +58,52 @@ pub(crate) enum Command {
         #[arg(long, value_parser = duration)]
         timeout: Option<Duration>,
     },
+    /// Print a batch's outcomes as `call` would, from any peer
+    Results {
+        /// The space's name
+        space: String,
+        /// The batch's name
+        #[arg(long, value_name = "NAME")]
+        batch: String,
+        /// Give up waiting for unfinished tasks after this long [default: never]
+        #[arg(long, value_parser = duration)]
+        timeout: Option<Duration>,
+    },
+    /// Print a task's state, why it waits, and its signed history
+    Show {
+        /// The task's id
+        #[arg(value_parser = entry_id)]
+        id: EntryId,
+    },
+    /// Cancel tasks, and stop the programs that run them
+    Cancel(Tasks),
+    /// Print the dead letters that have not been retried, with each attempt's error
+    Dead {
+        /// The space's name
+        space: String,
+    },
+    /// Run dead, cancelled or expired tasks again
+    Retry(Tasks),
+    /// Print a space's fleet-wide limits, after setting one
+    Limit(Limit),
+    /// Print the advertisements that this peer knows of
+    Find {
+        /// One of peer, group, space, capability, agent, asset
+        #[arg(value_name = "KIND")]
+        ad_type: String,
+        /// Only those whose field has this text
+        #[arg(value_name = "FIELD=TEXT", value_parser = pair)]
+        fields: Vec<(String, String)>,
+        /// First ask the other members, and wait this long for their answers
+        #[arg(long, value_name = "DURATION", value_parser = positive)]
+        ask: Option<Duration>,
+    },
     /// Print a space's events as they happen
     Watch {
         /// The space's name
         space: String,
     },
-    /// Show the members and spaces
+    /// Show the members, spaces and workers
     Status {
         /// Print one JSON object
         #[arg(long)]
@@ -69,9 +111,9 @@ pub(crate) enum Command {
     },
     /// Run a whole fleet on this machine, with nothing to set up
     Demo,
-    /// Kill the process groups that a `work` command leaves behind
+    /// Kill the processes that a `work` command leaves behind
     #[command(hide = true)]
-    Reap,
+    Reap { mark: String },
 }
 
 #[derive(clap::Args)]
@@ -117,14 +159,61 @@ pub(crate) struct Entries {
     #[arg(allow_negative_numbers = true)]
     pub(crate) json: Option<String>,
     /// Tag the entries; repeatable
-    #[arg(long, value_name = "K=V", value_parser = tag)]
+    #[arg(long, value_name = "K=V", value_parser = pair)]
     tag: Vec<(String, String)>,
     /// How long the entries last [default: 7d]
     #[arg(long, value_parser = positive)]
     lease: Option<Duration>,
+    /// If an entry of this type has this key already, add nothing and use that one
+    #[arg(long, value_name = "K")]
+    key: Option<String>,
+    /// Take each entry's key from this field
+    #[arg(long, value_name = "F", conflicts_with = "key")]
+    key_field: Option<String>,
+    /// Higher ones are taken first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Keep the entries from reads and workers for this long
+    #[arg(long, value_parser = duration)]
+    delay: Option<Duration>,
+    /// Name the set, so that giving the same lines again picks up the same tasks
+    #[arg(long, value_name = "NAME")]
+    batch: Option<String>,
 }
 
 #[derive(clap::Args)]
+pub(crate) struct Tasks {
+    /// One task's id [default: one per line of standard input, bare or as `write`, `read` and `dead` print it]
+    #[arg(value_parser = entry_id)]
+    id: Option<EntryId>,
+    /// Every task of this batch to which it can be done
+    #[arg(long, value_name = "NAME", conflicts_with = "id")]
+    batch: Option<String>,
+    /// The batch's space, if several have one of that name
+    #[arg(long, requires = "batch", conflicts_with = "id")]
+    space: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("change").args(["running", "per_minute", "lift"]).multiple(true))]
+pub(crate) struct Limit {
+    /// The space's name
+    space: String,
+    /// The type to limit. A new limit replaces its last [default: all of the space's together]
+    #[arg(value_name = "TYPE", requires = "change")]
+    schema: Option<String>,
+    /// The most tasks running at once; 0 pauses the queue
+    #[arg(long, value_name = "N")]
+    running: Option<u32>,
+    /// The most starts in any minute
+    #[arg(long, value_name = "N")]
+    per_minute: Option<u32>,
+    /// Remove the limit
+    #[arg(long, conflicts_with_all = ["running", "per_minute"])]
+    lift: bool,
+}
+
+#[derive(Clone, clap::Args)]
 struct Matching {
     /// The space's name
     space: String,
@@ -149,9 +238,12 @@ pub(crate) struct Read {
     /// How long to wait for them
     #[arg(long, value_parser = duration)]
     wait: Option<Duration>,
-    /// Print at most this many, oldest first
+    /// Print at most this many, most urgent and then oldest first
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+    /// First pull from every member in reach
+    #[arg(long)]
+    fresh: bool,
 }
 
 #[derive(clap::Args)]
@@ -161,6 +253,12 @@ pub(crate) struct Work {
     /// The results' schema name
     #[arg(long, value_name = "TYPE")]
     produces: String,
+    /// Need no `aspace up`: join with this ticket, or the one in @FILE, as a short-lived peer that keeps nothing
+    #[arg(long, value_name = "TICKET")]
+    pub(crate) join: Option<String>,
+    /// In an auction, ask this number for each task, or the number in this field of it. The lowest bid wins
+    #[arg(long, value_name = "NUMBER|FIELD", allow_negative_numbers = true, value_parser = bid)]
+    bid: Option<Bid>,
     /// How many tasks to run at once
     #[arg(long, value_name = "N", default_value_t = WorkOptions::default().jobs)]
     jobs: usize,
@@ -173,6 +271,9 @@ pub(crate) struct Work {
     /// The wait after a first failure; it doubles each time [default: 2s]
     #[arg(long, value_parser = duration)]
     backoff: Option<Duration>,
+    /// Pause, and spend no attempts, once this many different tasks have failed in a row; 0 is never
+    #[arg(long, value_name = "N", default_value_t = WorkOptions::default().pause_after)]
+    pause_after: u32,
     /// Stop the program, and spend an attempt, after this long [default: never]
     #[arg(long, value_parser = positive)]
     timeout: Option<Duration>,
@@ -195,39 +296,69 @@ pub(crate) struct Work {
 
 impl Entries {
     pub(crate) fn writing(&self) -> Writing {
-        Writing { space: self.space.clone(), schema: self.schema.clone(), tags: self.tag.clone(), lease: self.lease }
+        Writing {
+            space: self.space.clone(),
+            schema: self.schema.clone(),
+            tags: self.tag.clone(),
+            lease: self.lease,
+            key: self.key.clone().map(Key::Given).or(self.key_field.clone().map(Key::Field)),
+            priority: self.priority,
+            delay: self.delay,
+            batch: self.batch.clone(),
+        }
+    }
+}
+
+impl Tasks {
+    pub(crate) fn targets(self) -> Targets {
+        let batch = self.batch.map(|name| Targets::Batch { space: self.space, name });
+        self.id.map(Targets::One).or(batch).unwrap_or(Targets::Lines)
+    }
+}
+
+impl Limit {
+    pub(crate) fn request(self) -> Request {
+        let Self { space, schema, running, per_minute, lift } = self;
+        let changes = lift || running.or(per_minute).is_some();
+        Request::Limit { space, set: changes.then_some(space::Limit { schema, running, per_minute }) }
     }
 }
 
 impl Matching {
-    fn selection(self) -> Selection {
-        Selection { space: self.space, schema: self.schema, tags: self.tags, clauses: self.clauses }
+    fn selection(&self) -> Selection {
+        let Self { space, schema, clauses, tags } = self.clone();
+        Selection { space, schema, tags, clauses }
     }
 }
 
 impl Read {
     pub(crate) fn request(self) -> Request {
         let (min, wait) = (self.min.unwrap_or(self.wait.is_some().into()), self.wait.unwrap_or_default());
-        Request::Read { selection: self.matching.selection(), min, wait, limit: self.limit }
+        Request::Read { selection: self.matching.selection(), min, wait, limit: self.limit, fresh: self.fresh }
     }
 }
 
 impl Work {
-    pub(crate) fn request(self) -> Request {
+    pub(crate) fn working(&self) -> Working {
         let usual = WorkOptions::default();
         let options = WorkOptions {
             jobs: self.jobs,
             lease: self.lease.unwrap_or(usual.lease),
             attempts: self.attempts,
             backoff: self.backoff.unwrap_or(usual.backoff),
+            pause_after: self.pause_after,
             timeout: self.timeout,
             grace: self.grace.unwrap_or(usual.grace),
             max_tasks: self.max_tasks,
             exit_when_idle: self.exit_when_idle,
             alone: self.alone,
-            ..usual
         };
-        Request::Work { selection: self.matching.selection(), produces: self.produces, options }
+        Working {
+            selection: self.matching.selection(),
+            produces: self.produces.clone(),
+            bid: self.bid.clone(),
+            options,
+        }
     }
 }
 
@@ -239,8 +370,20 @@ fn positive(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|duration| duration.as_millis() > 0).ok_or("it must be at least 1ms")
 }
 
-fn tag(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write a tag as KEY=VALUE")
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+fn bid(text: &str) -> Result<Bid, &'static str> {
+    match text.parse::<f64>() {
+        Ok(price) if price.abs() < f64::MAX => Ok(Bid::Fixed(price)),
+        Ok(_) => Err("a bid is a finite number, or a field's name"),
+        Err(_) => Ok(Bid::Field(text.into())),
+    }
+}
+
+fn entry_id(text: &str) -> Result<EntryId, &'static str> {
+    text.trim().trim_matches('"').parse().map_err(|_| "give a task's id, as `write` prints it")
 }
 
 fn group_id(text: &str) -> Result<GroupId, agentspaces::wire::Error> {

@@ -38,7 +38,8 @@ pub(crate) async fn ask<T: DeserializeOwned>(home: &Path, request: Request) -> R
 /// Runs a request and prints its answers. With `entries`, it sends the one entry given, or else standard input.
 pub(crate) async fn stream(home: &Path, request: Request, entries: Option<Option<String>>) -> Result<()> {
     let (mut messages, mut writer) = socket::connect(home, &request).await?;
-    let in_bulk = matches!((&request, &entries), (Request::Call { .. }, Some(None))) && io::stderr().is_terminal();
+    let in_bulk = matches!((&request, &entries), (Request::Call { .. }, Some(None)) | (Request::Results { .. }, _))
+        && io::stderr().is_terminal();
     let feed = async {
         // If the peer stops reading, its answer says why.
         _ = match entries {

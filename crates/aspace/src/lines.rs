@@ -7,19 +7,22 @@ use futures_util::StreamExt;
 use tokio::net::unix::OwnedWriteHalf;
 use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 
-use crate::socket::{self, QUEUE};
+use crate::socket;
 
-/// The most JSON text for one entry: room for the largest payload with every character escaped.
-pub(crate) const MAX_JSON_BYTES: usize = 1 << 20;
+/// The most JSON text for one entry.
+pub(crate) const MAX_JSON_BYTES: usize = agentspaces::space::MAX_PAYLOAD_BYTES;
+/// The most lines that are sent in one write. Only those that one read has completed are ever waiting.
+const BATCH: usize = 256;
 
 /// Sends the lines as they come, up to the first that cannot be read.
 pub(crate) async fn send_standard_input(writer: &mut OwnedWriteHalf) -> io::Result<()> {
     let lines =
         FramedRead::with_capacity(tokio::io::stdin(), LinesCodec::new_with_max_length(MAX_JSON_BYTES), 64 << 10);
-    let mut batches = lines.map(to_input).ready_chunks(QUEUE);
+    let mut batches = lines.map(to_input).ready_chunks(BATCH);
     while let Some(batch) = batches.next().await {
-        socket::send(writer, &batch).await?;
-        if batch.iter().any(|input| matches!(input, Input::Unreadable(_))) {
+        let last = batch.iter().any(|input| matches!(input, Input::Unreadable(_)));
+        socket::send(writer, batch).await?;
+        if last {
             break;
         }
     }
@@ -29,7 +32,9 @@ pub(crate) async fn send_standard_input(writer: &mut OwnedWriteHalf) -> io::Resu
 fn to_input(line: Result<String, LinesCodecError>) -> Input {
     line.map(Input::Line).unwrap_or_else(|error| {
         Input::Unreadable(match error {
-            LinesCodecError::MaxLineLengthExceeded => format!("it is over {MAX_JSON_BYTES} bytes"),
+            LinesCodecError::MaxLineLengthExceeded => {
+                format!("it is over {MAX_JSON_BYTES} bytes; store the bulk elsewhere and name it")
+            }
             LinesCodecError::Io(error) if error.kind() == io::ErrorKind::InvalidData => {
                 "it is not UTF-8; save the input as UTF-8".into()
             }

@@ -5,22 +5,25 @@ mod client;
 mod demo;
 mod lines;
 mod program;
+mod progress;
 mod reaper;
 mod signals;
 mod socket;
 mod status;
 mod up;
+mod visit;
 mod work;
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
-use agentspaces::ops::Request;
-use anyhow::{Context, Result};
+use agentspaces::ops::{Request, Targets};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use tokio::runtime::Builder;
 
-use crate::args::{Args, Command};
+use crate::args::{Args, Command, Work};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -54,13 +57,16 @@ fn main() -> ExitCode {
 fn run(Args { home, command }: Args) -> Result<()> {
     let default_home = || Some(directories::ProjectDirs::from("", "", "aspace")?.data_dir().into());
     let home = home.or_else(default_home).context("this system has no data directory; give one with --home");
-    let hosts_peer = matches!(command, Command::Up(_) | Command::Demo);
+    let hosts_peer = matches!(command, Command::Up(_) | Command::Demo | Command::Work(Work { join: Some(_), .. }));
     let runtime =
         if hosts_peer { Builder::new_multi_thread() } else { Builder::new_current_thread() }.enable_all().build()?;
     let done = runtime.block_on(async {
         match command {
             Command::Up(up) => up::run(&home?, up).await,
-            Command::Reap => Ok(reaper::run()?),
+            Command::Reap { mark } => {
+                reaper::run(&mark);
+                Ok(())
+            }
             Command::Demo => demo::run().await,
             Command::Invite { expires, fleet, delegate } => {
                 let ticket: String = client::ask(&home?, Request::Invite { expires, fleet, delegate }).await?;
@@ -74,7 +80,21 @@ fn run(Args { home, command }: Args) -> Result<()> {
             }
             Command::Read(read) => client::stream(&home?, read.request(), None).await,
             Command::Watch { space } => client::stream(&home?, Request::Watch { space }, None).await,
-            Command::Work(work) => work::run(&home?, work).await,
+            Command::Work(mut work) => match work.join.take() {
+                Some(ticket) => visit::run(&ticket, work).await,
+                None => work::run(&home?, work).await,
+            },
+            Command::Results { space, batch, timeout } => {
+                client::stream(&home?, Request::Results { space, batch, timeout }, None).await
+            }
+            Command::Show { id } => client::stream(&home?, Request::Show(id), None).await,
+            Command::Dead { space } => client::stream(&home?, Request::Dead { space }, None).await,
+            Command::Cancel(tasks) => steer(&home?, Request::Cancel, tasks.targets()).await,
+            Command::Retry(tasks) => steer(&home?, Request::Retry, tasks.targets()).await,
+            Command::Limit(limit) => client::stream(&home?, limit.request(), None).await,
+            Command::Find { ad_type, fields, ask } => {
+                client::stream(&home?, Request::Find { ad_type, fields, ask }, None).await
+            }
             Command::Status { json: true } => client::stream(&home?, Request::Status, None).await,
             Command::Status { json: false } => {
                 client::print(&client::ask::<status::Status>(&home?, Request::Status).await?)
@@ -84,6 +104,15 @@ fn run(Args { home, command }: Args) -> Result<()> {
     // A read of standard input cannot be interrupted, and must not keep the process alive.
     runtime.shutdown_background();
     done
+}
+
+async fn steer(home: &Path, request: fn(Targets) -> Request, targets: Targets) -> Result<()> {
+    let from_input = targets == Targets::Lines;
+    ensure!(
+        !from_input || !std::io::stdin().is_terminal(),
+        "name the tasks: an id, --batch NAME, or ids on standard input"
+    );
+    client::stream(home, request(targets), from_input.then_some(None)).await
 }
 
 /// Tells the person one line. Control characters in it, which may be a peer's, are shown and not obeyed.

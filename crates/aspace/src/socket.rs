@@ -11,18 +11,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use agentspaces::Ops;
-use agentspaces::ops::{Input, Reply, Request};
+use agentspaces::ops::{Input, Reply, Request, queue};
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::mpsc;
 
 const NAME: &str = "aspace.sock";
-/// How many messages may wait in each direction.
-pub(crate) const QUEUE: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Answer {
@@ -82,7 +79,18 @@ pub(crate) async fn connect(home: &Path, request: &Request) -> Result<(Messages,
         }
     })?;
     stream.set_nonblocking(true)?;
-    let (reader, mut writer) = UnixStream::from_std(stream)?.into_split();
+    begin(UnixStream::from_std(stream)?, request).await
+}
+
+/// Like [`connect`], to a peer in this process.
+pub(crate) async fn connect_within(ops: &Ops, request: &Request) -> Result<(Messages, OwnedWriteHalf)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    tokio::spawn(attend(ops.clone(), theirs));
+    begin(ours, request).await
+}
+
+async fn begin(stream: UnixStream, request: &Request) -> Result<(Messages, OwnedWriteHalf)> {
+    let (reader, mut writer) = stream.into_split();
     send(&mut writer, [request]).await?;
     Ok((Messages::new(reader), writer))
 }
@@ -126,7 +134,7 @@ async fn attend(ops: Ops, stream: UnixStream) -> io::Result<()> {
         let end = Answer::End(Err("the running peer is another version of aspace; restart it".into()));
         return send(&mut writer, [end]).await;
     };
-    let ((inputs, input_queue), (reply_queue, mut replies)) = (mpsc::channel::<Input>(QUEUE), mpsc::channel(QUEUE));
+    let ((inputs, input_queue), (reply_queue, mut replies)) = (queue::new::<Input>(), queue::new());
     let mut operation = tokio::spawn(async move { ops.run(request, input_queue, reply_queue).await });
     let listen = async {
         while let Some(input) = messages.next().await {
@@ -135,14 +143,13 @@ async fn attend(ops: Ops, stream: UnixStream) -> io::Result<()> {
         Ok(())
     };
     let answer = async {
-        let mut waiting = Vec::new();
         loop {
             tokio::select! {
                 biased;
-                1.. = replies.recv_many(&mut waiting, QUEUE) => send(&mut writer, waiting.drain(..).map(Answer::Reply)).await?,
+                Some(batch) = replies.next_batch() => send(&mut writer, batch.into_iter().map(Answer::Reply)).await?,
                 ended = &mut operation => {
                     let end = Answer::End(ended?.map_err(|error| error.to_string()));
-                    let last = std::iter::from_fn(|| replies.try_recv().ok()).map(Answer::Reply);
+                    let last = std::iter::from_fn(|| replies.waiting()).map(Answer::Reply);
                     return send(&mut writer, last.chain([end])).await;
                 }
             }

@@ -15,6 +15,10 @@ pub(crate) struct Status {
     group: String,
     members: Vec<Member>,
     spaces: Vec<Space>,
+    workers: Vec<Worker>,
+    dispatcher: Option<String>,
+    uncopied: u64,
+    disk: Option<String>,
     dropped: BTreeMap<String, u64>,
 }
 
@@ -23,6 +27,16 @@ struct Member {
     peer: String,
     endpoints: Vec<String>,
     link: String,
+    skew: i64,
+}
+
+#[derive(Deserialize)]
+struct Worker {
+    peer: String,
+    space: String,
+    #[serde(rename = "type")]
+    schema: String,
+    paused: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -33,12 +47,20 @@ struct Space {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "peer   {}\ngroup  {}", self.peer, self.group)?;
+        write!(f, "peer        {}\ngroup       {}", self.peer, self.group)?;
+        write!(f, "\ndispatcher  {}", self.dispatcher.as_deref().unwrap_or("none in reach"))?;
+        if self.uncopied > 0 {
+            write!(f, "\nuncopied    {} of this peer's changes, which no other disk has yet", self.uncopied)?;
+        }
+        if let Some(fault) = &self.disk {
+            write!(f, "\ndisk        {}", printable(fault))?;
+        }
         let member = |it: &Member| {
             let address = if it.endpoints.is_empty() { "dial-only".into() } else { it.endpoints.join(" ") };
-            vec![it.peer.clone(), it.link.clone(), address]
+            let clock = if it.skew == 0 { "in step".into() } else { format!("{:+.0}s", it.skew as f64 / 1000.0) };
+            vec![it.peer.clone(), it.link.clone(), clock, address]
         };
-        table(f, &["member", "link", "address"], self.members.iter().map(member).collect())?;
+        table(f, &["member", "link", "clock", "address"], self.members.iter().map(member).collect())?;
 
         let mut types = Vec::new();
         for space in &self.spaces {
@@ -48,6 +70,11 @@ impl fmt::Display for Status {
             }
         }
         table(f, &[&["space", "type"][..], &COLUMNS].concat(), types)?;
+        let worker = |it: &Worker| {
+            let state = it.paused.as_ref().map_or("ready".into(), |error| format!("paused: {error}"));
+            vec![it.peer.clone(), it.space.clone(), it.schema.clone(), state]
+        };
+        table(f, &["worker on", "space", "type", "state"], self.workers.iter().map(worker).collect())?;
         table(
             f,
             &["dropped", "count"],

@@ -1,39 +1,62 @@
 //! `aspace up`.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
-use agentspaces::{Builder, Join, Peer};
+use agentspaces::{Builder, Join, Peer, Ticket};
 use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::args::Up;
-use crate::client;
-use crate::signals::StopSignals;
+use crate::signals::{self, StopSignals};
 use crate::socket::Door;
+use crate::{client, note};
+
+/// Damage that is back this soon after a restart is not of a kind that restarts repair.
+const RELAPSE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(home: &Path, up: Up) -> Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
-    let peer = builder(up)?.home(home).start().await?;
+    signals::survive_file_limit()?;
+    let builder = builder(up)?.home(home);
+    let mut peer = builder.clone().start().await?;
     let (mut signals, door) = (StopSignals::catch()?, Door::open(home)?);
     let listen: Vec<_> = peer.listening().iter().map(ToString::to_string).collect();
     client::print(&json!({ "peer": peer.id(), "group": peer.ops().group().id(), "listen": listen }))?;
 
-    let ended = tokio::select! {
-        () = door.serve(peer.ops()) => Ok(()),
-        () = signals.next() => Ok(()),
-        failure = peer.ops().spaces().stopped() => Err(failure.into()),
+    let mut restarted: Option<Instant> = None;
+    let ended = loop {
+        let failure = tokio::select! {
+            () = door.serve(peer.ops()) => break Ok(()),
+            () = signals.next() => break Ok(()),
+            failure = peer.failed() => failure,
+        };
+        if !failure.is_damage() || restarted.is_some_and(|at| at.elapsed() < RELAPSE) {
+            break Err(failure.into());
+        }
+        note(&format!("{failure}; restarting to repair it"));
+        peer.stop().await;
+        (peer, restarted) = (builder.clone().start().await?, Some(Instant::now()));
     };
     drop(door);
-    peer.stop().await;
+    match peer.stop().await {
+        0 => {}
+        1 => note("1 change exists only on this peer; keep its home, and start it again when a member is in reach"),
+        count => note(&format!(
+            "{count} changes exist only on this peer; keep its home, and start it again when a member is in reach"
+        )),
+    }
     ended
 }
 
+/// The ticket in `text`, or in the file that it names as `@FILE`.
+pub(crate) fn ticket(text: &str) -> Result<Ticket> {
+    let read = |file| std::fs::read_to_string(file).with_context(|| format!("cannot read the ticket in {file}"));
+    Ok(text.strip_prefix('@').map_or_else(|| Ok(text.into()), read)?.parse()?)
+}
+
 fn builder(up: Up) -> Result<Builder> {
-    let ticket = up.join.map(|text| match text.strip_prefix('@') {
-        Some(file) => std::fs::read_to_string(file).with_context(|| format!("cannot read the ticket in {file}")),
-        None => Ok(text),
-    });
-    let ticket = ticket.transpose()?.map(|text| text.parse()).transpose()?;
+    let ticket = up.join.as_deref().map(ticket).transpose()?;
     let join = ticket.map(Join::ticket).or(up.founding.as_deref().map(Join::text)).or(up.group.map(Join::id));
 
     let mut builder = join

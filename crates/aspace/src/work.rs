@@ -6,65 +6,102 @@ use std::path::Path;
 use std::sync::Arc;
 
 use agentspaces::Failure;
-use agentspaces::ops::{Input, Reply};
-use anyhow::{Context, Result, anyhow};
-use tokio::sync::mpsc;
+use agentspaces::ops::queue::{self, Sender};
+use agentspaces::ops::{Input, Reply, Request, Task};
+use anyhow::{Context, Result};
+use tokio::net::unix::OwnedWriteHalf;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::args::Work;
 use crate::reaper::Reaper;
 use crate::signals::StopSignals;
-use crate::{client, note, program, socket};
+use crate::socket::{self, Messages};
+use crate::{client, note, program};
+
+/// What the running tasks share.
+struct Crew {
+    command: Vec<OsString>,
+    reaper: Reaper,
+    peer: Sender<Input>,
+    recall: CancellationToken,
+}
 
 pub(crate) async fn run(home: &Path, work: Work) -> Result<()> {
-    let (command, mut signals): (Arc<[OsString]>, _) = (work.program.clone().into(), StopSignals::catch()?);
-    let (mut messages, mut writer) = socket::connect(home, &work.request()).await?;
-    let reaper = Arc::new(Reaper::start().context("cannot start the process that cleans up after this one")?);
-    // Sending has a task of its own, so that replies are always read. At most one input waits for each job.
-    let (inputs, mut outbox) = mpsc::unbounded_channel();
-    let _sender = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
-        let mut waiting = Vec::new();
-        while outbox.recv_many(&mut waiting, socket::QUEUE).await > 0
-            && socket::send(&mut writer, waiting.drain(..)).await.is_ok()
+    let mut signals = StopSignals::catch()?;
+    serve(socket::connect(home, &Request::Work(work.working())).await?, work.program, &mut signals).await
+}
+
+/// Runs `command` for each task that comes, until the peer ends the request.
+pub(crate) async fn serve(
+    (mut messages, mut writer): (Messages, OwnedWriteHalf),
+    command: Vec<OsString>,
+    signals: &mut StopSignals,
+) -> Result<()> {
+    let reaper = Reaper::start().context("cannot start the process that cleans up after this one")?;
+    // Only other tasks than this one wait to send, so that replies are always read.
+    let (peer, mut outbox) = queue::new();
+    let _sender = AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Some(batch) = outbox.next_batch().await
+            && socket::send(&mut writer, batch).await.is_ok()
         {}
     }));
+    let crew = Arc::new(Crew { command, reaper, peer, recall: CancellationToken::new() });
 
-    let (mut running, mut by_serial, mut stopping, mut broken) = (JoinSet::new(), HashMap::new(), false, None);
+    let (mut running, mut by_serial, mut health) = (JoinSet::new(), HashMap::new(), Ok(()));
     let ended = loop {
+        let stopping = signals.has_come();
         tokio::select! {
+            biased;
+            Some(finished) = running.join_next() => {
+                let Ok((serial, ran)) = finished else { continue };
+                by_serial.remove(&serial);
+                health = health.and(ran);
+            }
+            () = signals.next() => {
+                if stopping {
+                    crew.recall.cancel();
+                } else if !running.is_empty() {
+                    note("finishing the running tasks; stop again to hand them back now");
+                }
+                let peer = crew.peer.clone();
+                tokio::spawn(async move { peer.send(Input::End).await });
+            }
             reply = client::next_reply(&mut messages) => match reply {
                 Ok(Some(Reply::Task(task))) => {
-                    let (command, reaper) = (command.clone(), reaper.clone());
-                    by_serial.insert(task.serial, running.spawn(async move { (task.serial, program::run(&command, &task, &reaper).await) }));
+                    let (serial, crew) = (task.serial, crew.clone());
+                    by_serial.insert(serial, running.spawn(async move { (serial, crew.attend(task).await) }));
                 }
                 Ok(Some(Reply::Abandon(serial))) => by_serial.remove(&serial).iter().for_each(|job| job.abort()),
                 Ok(Some(Reply::Note(text))) => note(&text),
                 Ok(Some(_)) => {}
-                Ok(None) => break broken.map_or(Ok(()), Err),
+                Ok(None) => break health,
                 Err(error) => break Err(error),
             },
-            Some(finished) = running.join_next() => {
-                let Ok((serial, verdict)) = finished else { continue };
-                by_serial.remove(&serial);
-                // A program that cannot start is this worker's fault, so no task is to pay for it.
-                let verdict = verdict.unwrap_or_else(|error| {
-                    broken = Some(anyhow!("cannot run {}: {error}; check its name and permissions", command[0].display()));
-                    _ = inputs.send(Input::End);
-                    Err(Failure::Defer)
-                });
-                _ = inputs.send(Input::Verdict(serial, verdict));
-            }
-            () = signals.next() => {
-                _ = inputs.send(Input::End);
-                if std::mem::replace(&mut stopping, true) {
-                    running.abort_all();
-                    by_serial.drain().for_each(|(serial, _)| _ = inputs.send(Input::Verdict(serial, Err(Failure::Defer))));
-                } else if !running.is_empty() {
-                    note("finishing the running tasks; stop again to hand them back now");
-                }
-            }
         }
     };
     running.shutdown().await;
     ended
+}
+
+impl Crew {
+    /// Fails if the program cannot start. That is this worker's fault, so it stops and no task pays for it.
+    async fn attend(&self, task: Task) -> Result<()> {
+        let (serial, run) = (task.serial, program::run(&self.command, task, &self.reaper, &self.peer));
+        let (verdict, health) = match self.recall.run_until_cancelled(run).await {
+            Some(Ok(verdict)) => (verdict, Ok(())),
+            Some(Err(error)) => {
+                _ = self.peer.send(Input::End).await;
+                let name = self.command[0].display();
+                (
+                    Err(Failure::Defer),
+                    Err(anyhow::anyhow!("cannot run {name}: {error}; check its name and permissions")),
+                )
+            }
+            None => (Err(Failure::Defer), Ok(())),
+        };
+        _ = self.peer.send(Input::Verdict(serial, verdict)).await;
+        health
+    }
 }

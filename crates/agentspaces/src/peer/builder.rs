@@ -5,11 +5,14 @@ use std::time::Duration;
 use as_identity::Identity;
 use as_identity::channel::ChannelCertificate;
 use as_node::{Env, Join, Node};
+use as_space::SpaceSettings;
 use as_transport_tcp::Tcp;
 use as_transport_tls::Tls;
+use tokio::sync::watch;
 
 use super::config::Config;
 use super::home::Home;
+use super::watched::Watched;
 use super::{Error, Host, Peer};
 
 /// A peer's settings. By default it founds an invite-only group, listens on loopback over TLS, and keeps nothing.
@@ -71,6 +74,18 @@ impl Builder {
         self
     }
 
+    /// Sets [`Settings::dispatch`](as_space::Settings::dispatch).
+    pub fn dispatch(mut self, dispatch: bool) -> Self {
+        self.config.dispatch = Some(dispatch);
+        self
+    }
+
+    /// Sets how one space runs, in place of all that `aspace.toml` says of it.
+    pub fn space(mut self, name: &str, settings: SpaceSettings) -> Self {
+        self.config.spaces.insert(name.into(), settings);
+        self
+    }
+
     /// Indexes a top-level field of a space's entries.
     pub fn index(mut self, space: &str, field: &str) -> Self {
         self.config.spaces.entry(space.into()).or_default().index.push(field.into());
@@ -78,15 +93,26 @@ impl Builder {
     }
 
     /// Starts the peer. On a first join it returns once a member has admitted it.
+    ///
+    /// A damaged store is repaired with what can still be read, and the members supply the rest.
     pub async fn start(self) -> Result<Peer, Error> {
+        match self.clone().try_start().await {
+            Err(error) if error.is_damage() => self.try_start().await,
+            started => started,
+        }
+    }
+
+    async fn try_start(self) -> Result<Peer, Error> {
         let (mut env, mut config) = (Env::default(), self.config);
+        let (damage, mut repair_note) = (watch::Sender::new(None), None);
         let home = self.home.as_deref().map(Home::lock).transpose()?;
         let identity = match &home {
             Some(home) => {
                 config = config.or(home.config()?);
                 let (identity, store) = home.open(&mut env.rng)?;
                 config = config.or_last_run(&store)?;
-                env.store = Arc::new(store);
+                repair_note = store.repair_note().map(String::from);
+                env.store = Arc::new(Watched { store, damage: damage.clone() });
                 identity
             }
             None => Identity::generate(&mut env.rng),
@@ -98,7 +124,10 @@ impl Builder {
 
         let (settings, store) = (config.settings()?, env.store.clone());
         let node = Node::start(identity, env, config.node()?).await?;
-        let host = Host { node, settings, open: config.open == Some(true), _home: home };
+        if let Some(note) = &repair_note {
+            node.local().notice(format!("the store has been repaired, and members will supply what it lost: {note}"));
+        }
+        let host = Host { node, settings, open: config.open == Some(true), damage, repair_note, _home: home };
         let entered = async {
             let groups = enter_groups(&host, self.join).await?;
             config.save_as_last_run(&*store).await.map(|()| groups)

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use as_space::{Settings, SpaceSettings};
-use as_store::{Batch, Store};
+use as_store::{Batch, Store, VITAL};
 use as_wire::payload;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
 
 const DEFAULT_LISTEN: &str = "tls://127.0.0.1:0";
-const LAST_RUN_KEY: &[u8] = b"peer/last-run";
 
 /// What a new home's `aspace.toml` holds.
 pub(super) const TEMPLATE: &str = r#"# This peer's settings. Options of `aspace up` override them.
@@ -20,10 +19,14 @@ pub(super) const TEMPLATE: &str = r#"# This peer's settings. Options of `aspace 
 # advertise = ["tls://host:7460"]    # what others dial, where that differs
 # open = false                       # serve a text-founded group beyond loopback
 # plain = false                      # speak wire 3 with no extensions
-# settle = "200ms"                   # a take's wait when some member cannot confirm it
+# settle = "200ms"                   # a take's wait for rivals, where there can be any
+# dispatch = true                    # grant the group's takes when this peer's turn comes
 
 # [spaces.tasks]
 # index = ["region"]                 # fields that filters look up rather than scan
+# shard = ["region=eu"]              # hold only the entries with these tags
+# auction = false                    # give each take to the lowest bid
+# read-only = false                  # refuse this peer's own writes and takes
 "#;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -34,6 +37,7 @@ pub(super) struct Config {
     pub(super) open: Option<bool>,
     pub(super) plain: Option<bool>,
     pub(super) settle: Option<String>,
+    pub(super) dispatch: Option<bool>,
     pub(super) spaces: BTreeMap<String, SpaceSettings>,
 }
 
@@ -55,13 +59,15 @@ impl Config {
             open: self.open.or(weaker.open),
             plain: self.plain.or(weaker.plain),
             settle: self.settle.or(weaker.settle),
+            dispatch: self.dispatch.or(weaker.dispatch),
             spaces: weaker.spaces,
         }
     }
 
     /// What was advertised or opened belongs to the addresses that it was said of, so it all returns or none does.
     pub(super) fn or_last_run(self, store: &dyn Store) -> Result<Self, Error> {
-        let stored = store.get(LAST_RUN_KEY).map_err(as_node::Error::from)?.filter(|_| self.listen.is_none());
+        let stored =
+            store.get(last_run_key().as_bytes()).map_err(as_node::Error::from)?.filter(|_| self.listen.is_none());
         let Some(bytes) = stored else { return Ok(self) };
         let damaged = |error: as_wire::Error| as_node::Error::from(as_store::Error::Damaged(error.to_string()));
         let LastRun { listen, advertise, open } = payload::decode(&bytes).map_err(damaged)?;
@@ -71,8 +77,11 @@ impl Config {
     pub(super) async fn save_as_last_run(&self, store: &dyn Store) -> Result<(), Error> {
         let last_run = LastRun { listen: self.listen.clone(), advertise: self.advertise.clone(), open: self.open };
         let mut batch = Batch::default();
-        batch.put(LAST_RUN_KEY, payload::encode(&last_run).expect("lists of text always encode"));
-        Ok(store.commit(batch).await.map_err(as_node::Error::from)?)
+        batch.put(last_run_key(), payload::encode(&last_run).expect("lists of text always encode"));
+        match store.commit(batch).await {
+            Ok(()) | Err(as_store::Error::Unwritable(_)) => Ok(()),
+            Err(error) => Err(as_node::Error::from(error).into()),
+        }
     }
 
     pub(super) fn node(&self) -> Result<as_node::Config, Error> {
@@ -94,6 +103,11 @@ impl Config {
         let unreadable = |error| Error::Setting(format!("`settle` is not a duration like 200ms: {error}"));
         let settle = self.settle.as_deref().map(humantime::parse_duration).transpose().map_err(unreadable)?;
         let usual = Settings::default();
-        Ok(Settings { settle: settle.unwrap_or(usual.settle), spaces: self.spaces.clone(), ..usual })
+        let (settle, dispatch) = (settle.unwrap_or(usual.settle), self.dispatch.unwrap_or(usual.dispatch));
+        Ok(Settings { settle, dispatch, spaces: self.spaces.clone() })
     }
+}
+
+fn last_run_key() -> String {
+    format!("{VITAL}last-run")
 }

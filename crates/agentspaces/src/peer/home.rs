@@ -29,8 +29,10 @@ impl Home {
 
     pub(super) fn config(&self) -> Result<Config, Error> {
         let path = self.path.join("aspace.toml");
-        if !path.exists() {
-            fs::write(&path, TEMPLATE).map_err(unusable(&path))?;
+        // The template sets nothing, so a disk with no room for it need not stop the peer.
+        if !path.exists() && fs::write(&path, TEMPLATE).is_err() {
+            _ = fs::remove_file(&path);
+            return Ok(Config::default());
         }
         let text = fs::read_to_string(&path).map_err(unusable(&path))?;
         toml::from_str(&text).map_err(|error| {

@@ -3,6 +3,7 @@
 mod builder;
 mod config;
 mod home;
+mod watched;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
@@ -13,6 +14,7 @@ use as_ops::{Ops, is_loopback};
 use as_space::{Settings, Space};
 use as_wire::ad::Endpoint;
 use as_wire::{GroupId, PeerId};
+use tokio::sync::watch;
 
 pub use self::builder::Builder;
 use self::home::Home;
@@ -34,6 +36,8 @@ struct Host {
     node: Node,
     settings: Settings,
     open: bool,
+    damage: watch::Sender<Option<as_store::Error>>,
+    repair_note: Option<String>,
     _home: Option<Home>,
 }
 
@@ -72,6 +76,17 @@ pub enum Error {
     Ops(#[from] as_ops::Error),
 }
 
+impl Error {
+    /// Whether the store was found damaged. Starting the peer again repairs it.
+    pub fn is_damage(&self) -> bool {
+        use as_ops::Error::{Node, Space};
+        let (Self::Node(error) | Self::Ops(Node(error) | Space(as_space::Error::Node(error)))) = self else {
+            return false;
+        };
+        matches!(error, as_node::Error::Store(as_store::Error::Damaged(_)))
+    }
+}
+
 impl Peer {
     /// Starts describing a peer.
     pub fn builder() -> Builder {
@@ -108,6 +123,23 @@ impl Peer {
         self.others().clone()
     }
 
+    /// What was repaired in its store as it started, if anything was.
+    pub fn repair_note(&self) -> Option<&str> {
+        self.host.repair_note.as_deref()
+    }
+
+    /// Waits until the peer cannot go on in its first group, and says why. Stop it then, and if the cause
+    /// [is damage](Error::is_damage), start it again.
+    pub async fn failed(&self) -> Error {
+        let mut damage = self.host.damage.subscribe();
+        let damaged = async { damage.wait_for(Option::is_some).await.ok()?.clone() };
+        tokio::select! {
+            biased;
+            Some(damage) = damaged => as_node::Error::from(damage).into(),
+            stopped = self.first.spaces().stopped() => as_ops::Error::from(stopped).into(),
+        }
+    }
+
     /// Enters one more group, on the same links. A peer with a home resumes it at each start.
     pub async fn join(&self, join: Join) -> Result<Ops, Error> {
         let ops = self.host.enter(join).await?;
@@ -122,11 +154,16 @@ impl Peer {
     }
 
     /// Finishes the operations under way, sends what is queued, flushes, and frees the home.
-    pub async fn stop(self) {
+    ///
+    /// It first tries once more for a second copy of the changes that exist only here, and gives how many still do.
+    pub async fn stop(self) -> u64 {
+        let mut uncopied = 0;
         for ops in [self.first.clone()].into_iter().chain(self.other_groups()) {
             ops.recall_workers().await;
+            uncopied += ops.spaces().secure().await.unwrap_or(0);
         }
         self.host.node.stop().await;
+        uncopied
     }
 
     fn others(&self) -> std::sync::MutexGuard<'_, Vec<Ops>> {

@@ -2,13 +2,6 @@ use std::collections::BTreeMap;
 
 use super::*;
 
-fn three() -> ([Home; 3], [Up; 3]) {
-    let homes = [(); 3].map(|()| Home::new());
-    let peers = [homes[0].up(""), homes[1].join(&homes[0]), homes[2].join(&homes[0])];
-    homes.iter().for_each(|home| home.wait_for_links(2));
-    (homes, peers)
-}
-
 #[test]
 fn a_thousand_lines_become_results_that_outlive_a_kill_of_every_peer() {
     let ([writer, worker, reader], peers) = three();

@@ -4,13 +4,13 @@ use super::*;
 fn a_bad_line_is_named_and_exactly_the_lines_before_it_are_written() {
     let home = Home::new();
     let _peer = home.up("");
-    let (huge, large) = (format!("\"{}\"", "x".repeat(2 << 20)), format!("\"{}\"", "x".repeat(70_000)));
+    let (huge, deep) = (vec![b'1'; agentspaces::space::MAX_PAYLOAD_BYTES + 1], "[".repeat(65) + &"]".repeat(65));
     let bad: [(&[u8], _); 5] = [
         (b"{oops", "not JSON"),
         (b"\"caf\xe9\"", "UTF-8"),
         (b"1e999", "64-bit"),
-        (large.as_bytes(), "65536"),
-        (huge.as_bytes(), "over"),
+        (deep.as_bytes(), "deep"),
+        (&huge, "over 536870912 bytes"),
     ];
     for (space, (line, words)) in bad.into_iter().enumerate() {
         let good: String = (0..700).map(|number| format!("{number}\n")).collect();

@@ -1,8 +1,12 @@
 //! The command, on real processes and sockets.
 
+mod faults;
 mod fleet;
 mod input;
+mod scheduling;
 mod starting;
+mod steering;
+mod visiting;
 mod working;
 
 use std::io::{BufRead, BufReader, Write};
@@ -10,8 +14,11 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A peer's home. Arguments are given as one line; whatever follows ` -- ` is a shell script to run as the program.
 struct Home(TempDir);
@@ -52,19 +59,41 @@ impl Home {
         Running(self.command(line).stdout(Stdio::piped()).spawn().unwrap())
     }
 
+    /// Spawns with standard error in a file, for [`read`](Self::read).
+    fn spawn_logged(&self, line: &str, log: &str) -> Running {
+        let (mut child, mut log) = (self.command(line), std::fs::File::create(self.file(log)).unwrap());
+        let mut child = child.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // Copied, so that a limit on the process's own files does not silence it.
+        let mut stderr = child.stderr.take().unwrap();
+        std::thread::spawn(move || std::io::copy(&mut stderr, &mut log));
+        Running(child)
+    }
+
+    fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.file(name)).unwrap_or_default()
+    }
+
+    fn logs(&self, log: &str, words: &str) {
+        let patience = Instant::now() + PATIENCE;
+        while !self.read(log).contains(words) {
+            assert!(Instant::now() < patience, "{words:?} is not in: {}", self.read(log));
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
     fn up(&self, options: &str) -> Up {
-        let mut process = self.spawn(format!("up {options}").trim());
-        Up { ready: process.lines().next().expect("a ready line"), process }
+        let mut process = self.spawn_logged(format!("up {options}").trim(), "up.log");
+        Up { ready: process.lines().next().unwrap_or_else(|| panic!("not ready: {}", self.read("up.log"))), process }
     }
 
     fn join(&self, founder: &Self) -> Up {
         self.up(&format!("--join {}", founder.ok("invite").trim()))
     }
 
-    fn feed(&self, line: &str, input: impl AsRef<[u8]>) -> Ran {
+    fn feed(&self, line: &str, input: impl Into<Vec<u8>>) -> Ran {
         let mut child =
             self.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
+        let (mut stdin, input) = (child.stdin.take().unwrap(), input.into());
         std::thread::spawn(move || stdin.write_all(&input));
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -90,6 +119,25 @@ impl Home {
         values(&self.ok(line)).into_iter().map(|found| found["entry"].clone()).collect()
     }
 
+    fn write(&self, line: &str) -> String {
+        values(&self.ok(&format!("write {line}")))[0]["id"].as_str().unwrap().into()
+    }
+
+    fn show(&self, id: &str) -> Value {
+        values(&self.ok(&format!("show {id}"))).remove(0)
+    }
+
+    /// Whether the process whose id a program wrote to `name` is gone.
+    fn has_ended(&self, name: &str) -> bool {
+        let pid: u32 = self.read(name).trim().parse().unwrap();
+        let state = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap().stdout;
+        matches!(state.trim_ascii().first(), None | Some(b'Z'))
+    }
+
+    fn wait_for_workers(&self, count: usize) {
+        eventually(|| self.status()["workers"].as_array().unwrap().len() == count);
+    }
+
     fn status(&self) -> Value {
         values(&self.ok("status --json")).remove(0)
     }
@@ -107,8 +155,16 @@ impl Running {
 
     /// Sends SIGTERM, and says whether it then exits cleanly.
     fn terminate(&mut self) -> bool {
-        rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::TERM)
-            .unwrap();
+        self.signal(Signal::TERM);
+        self.succeeds()
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    fn succeeds(&mut self) -> bool {
+        eventually(|| self.0.try_wait().unwrap().is_some());
         self.0.wait().unwrap().success()
     }
 }
@@ -119,12 +175,24 @@ impl Drop for Running {
     }
 }
 
+fn three() -> ([Home; 3], [Up; 3]) {
+    let homes = [(); 3].map(|()| Home::new());
+    let peers = [homes[0].up(""), homes[1].join(&homes[0]), homes[2].join(&homes[0])];
+    homes.iter().for_each(|home| home.wait_for_links(2));
+    (homes, peers)
+}
+
+fn numbers(range: std::ops::Range<u32>) -> String {
+    range.map(|number| format!("{number}\n")).collect()
+}
+
 fn values(lines: &str) -> Vec<Value> {
     lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+#[track_caller]
 fn eventually(mut holds: impl FnMut() -> bool) {
-    let patience = Instant::now() + Duration::from_secs(60);
+    let patience = Instant::now() + PATIENCE;
     while !holds() {
         assert!(Instant::now() < patience, "it never came to hold");
         std::thread::sleep(Duration::from_millis(20));

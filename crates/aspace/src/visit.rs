@@ -1,0 +1,48 @@
+//! `aspace work --join`: a worker with a peer of its own, which keeps nothing.
+
+use std::time::Duration;
+
+use agentspaces::ops::Request;
+use agentspaces::space::SpaceSettings;
+use agentspaces::{Join, Peer};
+use anyhow::{Result, ensure};
+
+use crate::args::Work;
+use crate::signals::StopSignals;
+use crate::{note, socket, up, work};
+
+/// How often it looks for a member to leave its results with.
+const LOOK: Duration = Duration::from_millis(250);
+
+pub(crate) async fn run(ticket: &str, work: Work) -> Result<()> {
+    let working = work.working();
+    let (settings, grace) =
+        (SpaceSettings { auction: working.bid.is_some(), ..Default::default() }, working.options.grace);
+    let builder = Peer::builder().dial_only().dispatch(false).space(&working.selection.space, settings);
+    let peer = builder.join(Join::ticket(up::ticket(ticket)?)).start().await?;
+
+    let mut signals = StopSignals::catch()?;
+    let connection = socket::connect_within(peer.ops(), &Request::Work(working)).await?;
+    let worked = work::serve(connection, work.program, &mut signals).await;
+    let patience = if signals.has_come() { grace } else { Duration::MAX };
+    tokio::select! {
+        _ = tokio::time::timeout(patience, hand_over(&peer)) => {}
+        () = signals.next() => {}
+    }
+    let lost = peer.stop().await;
+    ensure!(lost == 0, "{lost} of this worker's changes reached no member, so their tasks may run again");
+    worked
+}
+
+/// Waits until every result is on a member's disk.
+async fn hand_over(peer: &Peer) {
+    let mut told = false;
+    while let Ok(count @ 1..) = peer.ops().spaces().secure().await {
+        if !std::mem::replace(&mut told, true) {
+            note(&format!(
+                "waiting for a member, since {count} of this worker's changes exist only here; stop to give them up"
+            ));
+        }
+        tokio::time::sleep(LOOK).await;
+    }
+}
