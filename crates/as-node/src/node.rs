@@ -100,8 +100,11 @@ impl Node {
         let group = Group::new(&seat, self.local.clone(), self.mailbox.clone(), self.advertised.clone(), self.plain);
         let admitted = load_admitted(&*store, &id)?;
         self.mailbox.ask(|reply| Command::Join { seat: Box::new(seat), admitted, remembered, reply }).await??;
-        store.commit(Batch::default()).await?;
-        Ok(group)
+        match store.commit(Batch::default()).await {
+            // A peer on a full disk can still serve what it has.
+            Err(as_store::Error::Unwritable(_)) if stored.is_some() => Ok(group),
+            flushed => Ok(flushed.map(|()| group)?),
+        }
     }
 
     /// Lets the protocols finish, sends what is queued, and flushes the store.
