@@ -1,6 +1,7 @@
 //! The project's own checks and benchmarks.
 
 mod bench;
+mod chaos;
 mod conform;
 mod golden;
 mod layers;
@@ -25,6 +26,8 @@ enum Task {
         #[arg(long, value_name = "FILE")]
         rules: Option<PathBuf>,
     },
+    /// Kill and stop real processes at random, and check what they did
+    Chaos(chaos::Chaos),
     /// Check conformance vectors through the product's own types
     Conform {
         /// A published file of vectors [default: golden/wire-v3.json]
@@ -44,6 +47,7 @@ fn main() -> Result<()> {
     let own_vectors = root().join("golden/wire-v3.json");
     match Task::parse() {
         Task::Layers { rules } => layers::run(&rules.unwrap_or_else(|| root().join("xtask/layers.txt"))),
+        Task::Chaos(chaos) => chaos::run(chaos),
         Task::Conform { vectors: Some(file) } => conform::run(&file),
         Task::Conform { vectors: None } => {
             golden::check_unchanged(&own_vectors).and_then(|()| conform::run(&own_vectors))
