@@ -76,6 +76,42 @@ async fn the_settings_file_is_read_as_people_save_it_and_a_mistake_is_named() {
     assert_eq!(peer.listening(), []);
 }
 
+#[tokio::test]
+async fn every_setting_in_a_new_homes_file_can_be_uncommented() {
+    let home = tempfile::tempdir().unwrap();
+    Peer::builder().home(home.path()).start().await.unwrap().stop().await;
+    let file = home.path().join("aspace.toml");
+    let template = std::fs::read_to_string(&file).unwrap();
+    let settings = template.lines().filter(|line| line.contains(" = ") || line.ends_with(']')).map(|line| &line[2..]);
+    let settings = settings.collect::<Vec<_>>().join("\n").replace("read-only = false", "read-only = true");
+    std::fs::write(file, settings.replace("host:7460", "127.0.0.1:0")).unwrap();
+
+    let peer = Peer::builder().home(home.path()).start().await.unwrap();
+    let refused = peer.space("tasks").unwrap().write_draft(note("no")).await;
+    assert_eq!(refused, Err(agentspaces::space::Error::ReadOnly("tasks".into())));
+    peer.stop().await;
+    let peer = Peer::builder().home(home.path()).space("tasks", Default::default()).start().await.unwrap();
+    peer.space("tasks").unwrap().write_draft(note("yes")).await.unwrap();
+    assert_eq!(peer.stop().await, 1, "its one change has no other copy");
+}
+
+#[tokio::test]
+async fn a_store_that_has_lost_its_engine_keeps_its_group_and_address_and_refills() {
+    let (home, founder) = (tempfile::tempdir().unwrap(), Peer::builder().start().await.unwrap());
+    let join = Join::ticket(founder.invite(Invitation::default()).await.unwrap());
+    let peer = Peer::builder().home(home.path()).join(join).listen("tcp://127.0.0.1:0").start().await.unwrap();
+    peer.space("s").unwrap().write_draft(note("kept")).await.unwrap();
+    assert!(founder.space("s").unwrap().wait_for(&Template::named("Note"), 1, PATIENCE).await.unwrap());
+    let address = peer.listening().to_vec();
+    assert_eq!(peer.repair_note(), None);
+    peer.stop().await;
+
+    std::fs::remove_dir_all(home.path().join("store/fjall")).unwrap();
+    let peer = Peer::builder().home(home.path()).start().await.unwrap();
+    assert!(peer.repair_note().is_some_and(|note| note.contains("rebuilt")) && peer.listening() == address);
+    assert!(peer.space("s").unwrap().wait_for(&Template::named("Note"), 1, PATIENCE).await.unwrap());
+}
+
 #[test]
 fn the_readme_shows_the_example_that_is_compiled() {
     let (_title, example) = include_str!("../../examples/quickstart.rs").split_once('\n').unwrap();
