@@ -6,6 +6,8 @@ use as_wire::{Bytes, PeerId, record};
 pub const BUNDLES: &str = "aspace.bundles";
 /// The hint of a member whose flushes survive a power cut.
 pub const DURABLE: &str = "aspace.durable";
+/// What starts the name of a stream whose items go only to members that speak bundles.
+pub const EXTENDED: &str = "aspace:";
 /// The pipe that carries [`Bundle`]s.
 pub const BUNDLE_PIPE: &str = "aspace:cap/bundle";
 /// The pipe that carries [`Receipt`]s.

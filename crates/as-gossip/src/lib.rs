@@ -14,7 +14,7 @@ mod rounds;
 mod rumors;
 
 pub use bucket::Bucket;
-pub use bundle::{BUNDLE_PIPE, BUNDLES, Bundle, DURABLE, RECEIPT_PIPE, Receipt};
+pub use bundle::{BUNDLE_PIPE, BUNDLES, Bundle, DURABLE, EXTENDED, RECEIPT_PIPE, Receipt};
 pub use receipts::Receipts;
 pub use rounds::Rounds;
 pub use rumors::{HOPS, Plan, Rumors, Trail};

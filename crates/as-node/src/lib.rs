@@ -19,7 +19,7 @@ mod saved;
 mod tally;
 mod timekeeper;
 
-pub use as_gossip::{BUNDLES, DURABLE};
+pub use as_gossip::{BUNDLES, DURABLE, EXTENDED};
 pub use as_membership::{Contact, Credential, Founding, Invitation, InviteError, Refusal, Ticket};
 pub use env::{Clock, Env, SystemClock};
 pub use error::{Error, Trouble};

@@ -1,15 +1,15 @@
-//! Verifying deltas, many signatures at a time. Only what passes, or what this peer signed, can be merged.
+//! Verifying what members send, many signatures at a time. Only what passes, or what this peer signs, can be merged.
 
 use std::sync::Arc;
 
 use as_identity::{SignatureBatch, Unverified, certified_key, owns};
 use as_wire::credential::AgentCertificate;
-use as_wire::space::{Delta, SignedClaim, State};
-use as_wire::{AgentId, Bytes, DRIFT, EntryId, Kept, Millis, PublicKey, Signature, SpaceId, Stamp, Wire};
+use as_wire::space::{Claim, Delta, SignedClaim, State};
+use as_wire::{AgentId, Bytes, DRIFT, Millis, PublicKey, Signature, SpaceId, Stamp, Wire};
 
-use crate::replica::Row;
+use crate::item::{Item, Row, Single};
+use crate::pack::{Pack, is_pack};
 use crate::sign::Own;
-use crate::tags::CAUSE_TAG;
 
 const MAX_DOTS: usize = 1024;
 const MAX_EPOCH_JUMP: i64 = 1 << 20;
@@ -28,38 +28,38 @@ pub enum Refused {
     Rule(&'static str),
 }
 
-/// A state, a claim or both, for one entry. A completion always has its claim with it.
-#[derive(Debug, Clone)]
-pub(crate) struct Item {
-    pub(crate) id: EntryId,
-    pub(crate) state: Option<Arc<Kept<State>>>,
-    pub(crate) claim: Option<Arc<SignedClaim>>,
+/// A rumor's payload, decoded.
+pub(crate) enum Arrival {
+    Single(Box<Single>),
+    Pack(Pack),
 }
 
 /// An item whose signatures hold.
 #[derive(Debug, Clone)]
-pub(crate) struct Checked(Item);
+pub(crate) struct Checked(Item, Origin);
 
-impl Item {
+/// What vouches for an item.
+#[derive(Debug, Clone)]
+pub(crate) enum Origin {
+    /// Signatures of its own.
+    Single,
+    /// The pack in which it has this position.
+    Pack(Arc<Pack>, u8),
+    /// The pack that this peer is about to sign.
+    OwnPack,
+}
+
+impl Arrival {
+    pub(crate) fn decode(payload: &Bytes) -> Result<Self, Refused> {
+        if is_pack(payload) {
+            // It is kept, and must not keep the frame that it came in.
+            return Ok(Self::Pack(Pack::parse(Bytes::copy_from_slice(payload)).map_err(Unverified::from)?));
+        }
+        Self::of(Delta::from_bytes(payload).map_err(Unverified::from)?)
+    }
+
     pub(crate) fn of(delta: Delta) -> Result<Self, Refused> {
-        let ids = [delta.state.as_ref().map(|state| state.record.id), delta.claim.as_ref().map(|it| it.claim.entry)];
-        let id = ids[0].or(ids[1]).ok_or(Refused::Rule("the delta is empty"))?;
-        let claim_fits = ids[1].is_none() || ids[1] == Some(id) && delta.claim_entry == Some(id);
-        rule(claim_fits, "the claim is for another entry")?;
-        Ok(Self { id, state: delta.state.map(Arc::new), claim: delta.claim.map(Arc::new) })
-    }
-
-    /// The rumor payload.
-    pub(crate) fn encode(&self) -> Bytes {
-        Delta::encode(self.state.as_deref(), self.claim.as_deref())
-    }
-
-    pub(crate) fn is_result(&self) -> bool {
-        self.state.as_ref().is_some_and(|state| state.record.tags.contains_key(CAUSE_TAG))
-    }
-
-    pub(crate) fn completes(&self) -> bool {
-        self.state.as_ref().is_some_and(|state| state.completed)
+        Single::of(delta).map(|single| Self::Single(Box::new(single)))
     }
 }
 
@@ -67,41 +67,88 @@ impl Checked {
     pub(crate) fn item(&self) -> &Item {
         &self.0
     }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.1
+    }
+
+    /// Checks the rules that depend on what is `stored`.
+    pub(crate) fn fits(&self, stored: &Row) -> Result<(), Refused> {
+        let (parts, record) = (&self.0.parts, self.0.parts.record().or(stored.record()));
+        if let Some(claim) = parts.claim() {
+            rule(claim.epoch <= stored.epoch() + MAX_EPOCH_JUMP, "the claim's epoch jumps too far")?;
+            let timely = record.is_none_or(|record| claim.stamp.millis >= record.issued.millis - DRIFT);
+            rule(timely, "the claim is older than its entry")?;
+        }
+        let (Origin::Pack(pack, _), Some(_)) = (&self.1, &parts.status) else { return Ok(()) };
+        let issuer = record.filter(|record| record.is_batched()).map(|record| record.issuer.peer());
+        let signer = pack.proof().map(|proof| &proof.0);
+        rule(issuer.zip(signer).is_some_and(|(issuer, key)| owns(&issuer, key)), "the status is not the issuer's")
+    }
 }
 
 impl From<Own> for Checked {
     fn from(own: Own) -> Self {
-        Self(own.into_item())
+        let origin = if own.is_batched() { Origin::OwnPack } else { Origin::Single };
+        Self(own.into_item(), origin)
     }
 }
 
-/// Items whose rules have passed, and whose signatures wait to be verified together.
+/// Arrivals whose rules have passed, and whose signatures wait to be verified together.
 #[derive(Debug, Default)]
 pub(crate) struct Checks {
     batch: SignatureBatch,
-    /// Each item, with how many of the batch's signatures are its.
-    items: Vec<(Item, usize)>,
+    /// Each arrival's items, with how many of the batch's signatures are its.
+    arrivals: Vec<(Vec<Checked>, usize)>,
 }
 
 type Signed = (PublicKey, Bytes, Signature);
 
 impl Checks {
-    /// Checks an item's rules against the `stored` row. What that row already proves is not verified again.
-    pub(crate) fn add(&mut self, item: Item, stored: &Row, space: &SpaceId, now: Millis) -> Result<(), Refused> {
+    /// Checks the rules for `single`, whose parts are `item`. What the `stored` row proves is not verified again.
+    pub(crate) fn add_single(&mut self, single: &Single, item: Item, stored: &Row, space: &SpaceId, now: Millis) -> Result<(), Refused> {
         let mut signed = Vec::new();
-        if let Some(claim) = item.claim.as_ref().filter(|&claim| stored.claim.as_ref() != Some(claim)) {
-            let issued = item.state.as_ref().or(stored.state.as_ref()).map(|state| &state.record.issued);
-            signed.push(check_claim(claim, stored, issued, space, now)?);
+        let known = stored.take.as_ref().zip(item.parts.take.as_ref()).is_some_and(|(a, b)| a.claim == b.claim && a.seal == b.seal);
+        if let Some(it) = single.claim.as_ref().filter(|_| !known) {
+            rule(it.claim.space == *space, "the claim is for another space")?;
+            check_claim(&it.claim, now)?;
+            let key = signing_key(&it.claim.holder, &it.holder_key, it.certificate.as_deref(), &it.claim.stamp, now)?;
+            signed.push((key, it.claim.to_bytes(), it.signature));
         }
-        if let Some(state) = &item.state {
-            check_shape(state, space, now)?;
-            if stored.state.is_none() || stored.is_outside() {
+        if let Some(state) = &single.state {
+            let peer = state.record.issuer.peer();
+            rule(state.record.space == *space, "the entry is for another space")?;
+            rule(state.adds.iter().chain(&state.removes).all(|dot| dot.replica == peer), "a dot is not the issuer's")?;
+            check_shape(&item.parts, now)?;
+            if stored.record.is_none() || stored.is_outside() {
                 signed.push(check_record(state, now)?);
             }
-            signed.push(check_transition(state, item.claim.as_deref(), now)?);
+            signed.push(check_transition(state, single.claim.as_ref(), now)?);
         }
-        self.items.push((item, signed.len()));
+        self.arrivals.push((vec![Checked(item, Origin::Single)], signed.len()));
         signed.into_iter().for_each(|(key, message, signature)| self.batch.push(key, message, signature));
+        Ok(())
+    }
+
+    /// Checks the rules for a pack. One bad item spoils it, since its items may depend on each other.
+    pub(crate) fn add_pack(&mut self, pack: Pack, space: &SpaceId, now: Millis) -> Result<(), Refused> {
+        let (&(key, signature), pack) = (&pack.proof().copied().ok_or(Unverified::BadSignature)?, Arc::new(pack));
+        pack.agents().iter().all(|agent| owns(&agent.peer(), &key)).then_some(()).ok_or(Unverified::WrongKey)?;
+        let mut items = Vec::with_capacity(pack.items(space).len());
+        for item in pack.items(space) {
+            let (position, item) = item.map_err(Unverified::from)?;
+            let bare = match &item.parts {
+                Row { record: Some(it), status: None, merged: None, take: None } => it.seal.is_empty(),
+                Row { record: None, status: Some(it), merged: None, take: None } => it.seal.is_empty() && !it.completed,
+                Row { record: None, status: None, merged: None, take: Some(it) } => it.seal.is_empty(),
+                _ => false,
+            };
+            rule(bare, "an item in a pack is one record, status or claim")?;
+            item.parts.claim().map_or_else(|| check_shape(&item.parts, now), |claim| check_claim(claim, now))?;
+            items.push(Checked(item, Origin::Pack(pack.clone(), position)));
+        }
+        self.batch.push(key, pack.signed_bytes(space).map_err(Unverified::from)?, signature);
+        self.arrivals.push((items, 1));
         Ok(())
     }
 
@@ -109,43 +156,31 @@ impl Checks {
         self.batch.len()
     }
 
-    /// Each item's verdict, in the order added.
-    pub(crate) fn verify(self) -> Vec<Result<Checked, Refused>> {
+    /// Each arrival's verdict, in the order added.
+    pub(crate) fn verify(self) -> Vec<Result<Vec<Checked>, Refused>> {
         let mut verdicts = self.batch.verify().into_iter();
-        let judge = |(item, count)| match verdicts.by_ref().take(count).filter(|holds| !holds).count() {
-            0 => Ok(Checked(item)),
+        let judge = |(items, count)| match verdicts.by_ref().take(count).filter(|holds| !holds).count() {
+            0 => Ok(items),
             _ => Err(Unverified::BadSignature.into()),
         };
-        self.items.into_iter().map(judge).collect()
+        self.arrivals.into_iter().map(judge).collect()
     }
 }
 
-fn check_claim(
-    signed: &SignedClaim,
-    stored: &Row,
-    issued: Option<&Stamp>,
-    space: &SpaceId,
-    now: Millis,
-) -> Result<Signed, Refused> {
-    let claim = &signed.claim;
-    rule(claim.space == *space, "the claim is for another space")?;
+fn check_claim(claim: &Claim, now: Millis) -> Result<(), Refused> {
     rule(claim.epoch >= 1 && claim.bid.is_finite(), "the claim's epoch or bid is impossible")?;
-    rule(claim.epoch <= stored.epoch() + MAX_EPOCH_JUMP, "the claim's epoch jumps too far")?;
     rule(claim.expires <= now + MAX_CLAIM, "the claim lasts over a day")?;
-    rule(issued.is_none_or(|issued| claim.stamp.millis >= issued.millis - DRIFT), "the claim is older than its entry")?;
-    check_stamp(&claim.stamp, now)?;
-    let key = signing_key(&claim.holder, &signed.holder_key, signed.certificate.as_deref(), &claim.stamp, now)?;
-    Ok((key, claim.to_bytes(), signed.signature))
+    check_stamp(&claim.stamp, now)
 }
 
-fn check_shape(state: &State, space: &SpaceId, now: Millis) -> Result<(), Refused> {
-    let (record, peer) = (&state.record, state.record.issuer.peer());
-    rule(record.space == *space, "the entry is for another space")?;
-    rule(record.payload.is_some() != record.payload_ref.is_some(), "the entry needs a payload or a reference")?;
-    rule(state.adds.len().max(state.removes.len()) <= MAX_DOTS, "the state has too many dots")?;
-    rule(state.adds.iter().chain(&state.removes).all(|dot| dot.replica == peer), "a dot is not the issuer's")?;
-    check_stamp(&record.issued, now)?;
-    check_stamp(&state.lease_stamp, now)
+fn check_shape(parts: &Row, now: Millis) -> Result<(), Refused> {
+    if let Some(record) = parts.record() {
+        rule(record.payload.is_some() != record.payload_ref.is_some(), "the entry needs a payload or a reference")?;
+        check_stamp(&record.issued, now)?;
+    }
+    let Some(life) = parts.life() else { return Ok(()) };
+    rule(life.adds.len().max(life.removes.len()) <= MAX_DOTS, "the state has too many dots")?;
+    check_stamp(&life.lease_stamp, now)
 }
 
 fn check_record(state: &State, now: Millis) -> Result<Signed, Refused> {

@@ -7,8 +7,8 @@ use as_wire::{AgentId, Bytes, EntryId, Millis, Stamp, Symbol, TextMap};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::item::{Cause, Row};
 use crate::Error;
-use crate::replica::Row;
 use crate::tags::{KEY_TAG, PRIORITY_TAG, RESERVED};
 
 /// The most bytes in an entry's encoded payload.
@@ -45,6 +45,7 @@ pub struct Draft {
     pub(crate) delay: Duration,
     /// The payload's content id, once it is stored as a block.
     pub(crate) block: Option<String>,
+    pub(crate) cause: Option<Cause>,
 }
 
 impl Draft {
@@ -108,8 +109,8 @@ impl Draft {
     }
 
     pub(crate) fn encoded(schema: &str, payload: Bytes) -> Result<Self, Error> {
-        let (tags, delay, block) = Default::default();
-        Ok(Self { schema: schema.parse()?, payload, tags, lease: DEFAULT_LEASE, delay, block })
+        let (tags, delay, block, cause) = Default::default();
+        Ok(Self { schema: schema.parse()?, payload, tags, lease: DEFAULT_LEASE, delay, block, cause })
     }
 }
 
@@ -187,17 +188,16 @@ pub struct Found<T> {
 
 impl<T> Found<T> {
     pub(crate) fn of(row: &Row, entry: T) -> Result<Self, Error> {
-        let state = row.state.as_deref().ok_or(as_wire::Error::Missing("state"))?;
-        let record = &state.record;
+        let record = row.record().ok_or(as_wire::Error::Missing("state"))?;
         Ok(Self {
             id: record.id,
             schema: record.schema.clone(),
             entry,
-            tags: record.tags.clone(),
+            tags: record.all_tags(),
             issuer: record.issuer.clone(),
             issued: record.issued.clone(),
             expires: row.expires(),
-            agent_attested: state.record_certificate.is_some(),
+            agent_attested: record.is_agent_attested(),
         })
     }
 }

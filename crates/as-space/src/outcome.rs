@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use as_wire::payload::Value;
-use as_wire::space::Claim;
-use as_wire::{EntryId, TextMap, double_text};
+use as_wire::space::{Claim};
+use as_wire::{EntryId, TextMap};
 use serde::{Deserialize, Serialize};
 
-use crate::replica::Row;
-use crate::tags::{CAUSE_TAG, CLAIM_TAG, TASK_TAG};
+use crate::item::{Cause, Row};
+use crate::tags::TASK_TAG;
 use crate::{Draft, Entry, Error, Found};
 
 const MAX_ERROR_CHARS: usize = 1_000;
@@ -182,8 +182,7 @@ impl Attempt {
 impl Draft {
     /// Marks this as a result of the task that `claim` holds.
     pub(crate) fn caused_by(mut self, claim: &Claim) -> Self {
-        self.tags.insert(CAUSE_TAG.into(), claim.entry.to_string());
-        self.tags.insert(CLAIM_TAG.into(), format!("{}:{}:{}", claim.epoch, double_text(claim.bid), claim.stamp));
+        self.cause = Some(Cause::of(claim));
         self
     }
 }

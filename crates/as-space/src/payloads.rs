@@ -5,8 +5,8 @@ use std::time::Duration;
 use as_wire::{Bytes, Wire};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use crate::item::{Row};
 use crate::blocks::INLINE_BYTES;
-use crate::replica::Row;
 use crate::{Draft, Error, Found, Space, Template, Value};
 
 /// How many blocks of one write are stored at once.

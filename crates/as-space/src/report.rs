@@ -3,9 +3,10 @@
 use as_wire::{AgentId, EntryId, Millis, Signature};
 use serde::Serialize;
 
+use crate::item::{RELEASE_BID, Row};
 use crate::engine::Command;
 use crate::outcome::Ending;
-use crate::replica::{Phase, RELEASE_BID, Row};
+use crate::replica::{Phase, Replica};
 use crate::{Attempt, AttemptEnd, Cancellation, DeadLetter, Entry, Error, Found, Outcome, Space, Value};
 
 /// One task's state and history, as this peer knows them.
@@ -65,7 +66,7 @@ pub struct Step {
     pub at: Millis,
     /// The entry that is signed.
     pub entry: EntryId,
-    /// The signature.
+    /// Its own signature, or that of the batch in which it was signed.
     pub signature: Signature,
     /// For the end of an attempt, its record.
     pub attempt: Option<Attempt>,
@@ -80,6 +81,7 @@ pub(crate) struct Dossier {
     pub(crate) attempts: Vec<(Attempt, Row)>,
     pub(crate) progress: Option<Value>,
     pub(crate) head: EntryId,
+    pub(crate) history: Vec<Step>,
 }
 
 impl TaskState {
@@ -101,11 +103,11 @@ impl Space {
     /// A task's state, its signed history and why it waits; `None` if this space does not know it.
     pub async fn inspect(&self, task: EntryId) -> Result<Option<Report>, Error> {
         let Some(dossier) = self.dossier(task).await? else { return Ok(None) };
-        let (attempts, history) = (dossier.attempts_used(), dossier.history());
-        let Dossier { row, state, why, results, progress, head, .. } = dossier;
+        let attempts = dossier.attempts_used();
+        let Dossier { row, state, why, results, progress, head, history, .. } = dossier;
         let outcome = if results.is_empty() { None } else { Some(self.open_ending(Ending::Results(results)).await?) };
         let continued_as = (head != task).then_some(head);
-        let task = if row.state.is_some() && !row.is_outside() { Some(self.open_value(&row).await?) } else { None };
+        let task = if row.record.is_some() && !row.is_outside() { Some(self.open_value(&row).await?) } else { None };
         Ok(Some(Report { task, state, why, attempts, progress, outcome, continued_as, history }))
     }
 
@@ -125,30 +127,26 @@ impl Dossier {
         claim.map_or(recorded, |claim| Attempt::number(claim.epoch, &records))
     }
 
-    fn history(&self) -> Vec<Step> {
-        let step = |event, row: &Row, attempt| {
-            let record = row.record()?;
-            let (by, at, entry) = (record.issuer.clone(), record.issued.millis, record.id);
-            Some(Step { event, by, at, entry, signature: record.signature, attempt })
-        };
-        let attempts =
-            self.attempts.iter().map(|(attempt, row)| step(attempt.end.as_str(), row, Some(attempt.clone())));
-        let claimed = self.row.claim.as_ref().filter(|signed| signed.claim.bid != RELEASE_BID).map(|signed| {
-            let (by, at, entry) = (signed.claim.holder.clone(), signed.claim.stamp.millis, signed.claim.entry);
-            Step { event: "claimed", by, at, entry, signature: signed.signature, attempt: None }
-        });
+    pub(crate) fn steps(&self, replica: &mut Replica) -> Result<Vec<Step>, Error> {
         let event = match self.state {
             TaskState::Dead => "dead",
             TaskState::Cancelled => "cancelled",
             _ => "result",
         };
-        let results = self.results.iter().map(|row| step(event, row, None));
-        [step("written", &self.row, None)]
-            .into_iter()
-            .chain(attempts)
-            .chain([claimed])
-            .chain(results)
-            .flatten()
-            .collect()
+        let attempts = self.attempts.iter().map(|(attempt, row)| (attempt.end.as_str(), row, Some(attempt.clone())));
+        let results = self.results.iter().map(|row| (event, row, None));
+        let mut steps = Vec::new();
+        for (event, row, attempt) in [("written", &self.row, None)].into_iter().chain(attempts).chain(results) {
+            let Some(record) = row.record() else { continue };
+            let (by, at, entry) = (record.issuer.clone(), record.issued.millis, record.id);
+            steps.extend(replica.signatures(entry)?[0].map(|signature| Step { event, by, at, entry, signature, attempt }));
+        }
+        if let Some(claim) = self.row.claim().filter(|claim| claim.bid != RELEASE_BID) {
+            let (by, at, entry) = (claim.holder.clone(), claim.stamp.millis, claim.entry);
+            let step = replica.signatures(entry)?[1].map(|signature| Step { event: "claimed", by, at, entry, signature, attempt: None });
+            let before_results = steps.len().saturating_sub(self.results.len());
+            steps.splice(before_results..before_results, step);
+        }
+        Ok(steps)
     }
 }

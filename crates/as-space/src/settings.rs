@@ -31,6 +31,20 @@ pub struct SpaceSettings {
     pub auction: bool,
     /// Refuses this peer's own writes and takes.
     pub read_only: bool,
+    /// How this peer signs the entries that it writes. Claims and results are signed as their task was.
+    pub signing: Signing,
+}
+
+/// How entries are signed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Signing {
+    /// Each by itself, as wire 3 has it.
+    #[default]
+    Single,
+    /// One signature for all that are waiting, which is several times as fast. Each still verifies alone, but members
+    /// without the extensions cannot check that, and never see them.
+    Batched,
 }
 
 impl Default for Settings {

@@ -31,6 +31,7 @@ pub struct Space {
     pub(crate) spaces: Spaces,
     name: Arc<str>,
     pub(crate) signer: Signer,
+    batched: bool,
 }
 
 impl std::fmt::Debug for Space {
@@ -56,9 +57,9 @@ impl Space {
         Spaces::start_on(&group, Settings::default(), Some(node))?.open(name)
     }
 
-    pub(crate) fn new(spaces: Spaces, name: &str, space: SpaceId, local: Arc<Local>) -> Result<Self, Error> {
+    pub(crate) fn new(spaces: Spaces, name: &str, space: SpaceId, local: Arc<Local>, batched: bool) -> Result<Self, Error> {
         let agent = local.id().agent(DEFAULT_AGENT)?;
-        Ok(Self { spaces, name: name.into(), signer: Signer { local, space, agent } })
+        Ok(Self { spaces, name: name.into(), signer: Signer { local, space, agent }, batched })
     }
 
     /// The space's name.
@@ -102,8 +103,8 @@ impl Space {
             }
         }
         let sign = |chunk: Vec<_>| {
-            let signer = self.signer.clone();
-            move || chunk.into_iter().map(|(draft, stamp)| signer.write(draft, stamp)).collect::<Vec<_>>()
+            let (signer, batched) = (self.signer.clone(), self.batched);
+            move || chunk.into_iter().map(|(draft, stamp)| signer.write(draft, stamp, batched)).collect::<Vec<_>>()
         };
         let mut chunks = chunks.into_iter();
         let first = chunks.next().map(sign);

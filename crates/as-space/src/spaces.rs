@@ -1,6 +1,6 @@
 //! A group's spaces.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::blocks::{Blocks, Keeper};
 use crate::engine::{Command, Engine, Judge};
-use crate::{Counts, Error, Settings, Space};
+use crate::{Counts, Error, Settings, Signing, Space};
 
 /// How long a stopping peer tries for a second copy of what exists only there, and how often it looks.
 const LAST_TRY: Duration = Duration::from_secs(3);
@@ -66,6 +66,8 @@ pub struct Spaces(Arc<Shared>);
 struct Shared {
     group: GroupId,
     judge: Judge,
+    /// The spaces in which this peer signs in batches.
+    batched: BTreeSet<String>,
     /// Each command has a caller waiting on it, which is what bounds the queue.
     commands: mpsc::UnboundedSender<Command>,
     failure: Arc<OnceLock<Error>>,
@@ -81,18 +83,22 @@ impl Spaces {
 
     pub(crate) fn start_on(group: &Group, settings: Settings, node: Option<Node>) -> Result<Self, Error> {
         let ((commands, inbox), failure) = (mpsc::unbounded_channel(), Arc::<OnceLock<Error>>::default());
-        let engine = commands.clone();
+        let batched = settings.spaces.iter().filter(|(_, space)| space.signing == Signing::Batched);
+        let (batched, engine): (BTreeSet<_>, _) = (batched.map(|(name, _)| name.clone()).collect(), commands.clone());
+        if let Some(name) = batched.first().filter(|_| group.is_plain()) {
+            return Err(Error::Invalid(format!("space {name:?} is set to batched signing, which a plain peer lacks")));
+        }
         let blocks = Blocks::load(group, settings.holds_everything(), move || _ = engine.send(Command::BlockArrived))?;
         let judge = Judge { local: group.local().clone(), blocks: blocks.clone() };
         group.register(Engine::load(group.clone(), judge.clone(), settings, inbox, failure.clone())?);
         group.register(Keeper(blocks));
-        Ok(Self(Arc::new(Shared { group: group.id().clone(), judge, commands, failure, _node: node })))
+        Ok(Self(Arc::new(Shared { group: group.id().clone(), judge, batched, commands, failure, _node: node })))
     }
 
     /// The space called `name`. A space needs no creating: it exists once something is written to it.
     pub fn open(&self, name: &str) -> Result<Space, Error> {
         check_name(name)?;
-        Space::new(self.clone(), name, self.0.group.space(name), self.0.judge.local.clone())
+        Space::new(self.clone(), name, self.0.group.space(name), self.0.judge.local.clone(), self.0.batched.contains(name))
     }
 
     /// The spaces that hold anything.

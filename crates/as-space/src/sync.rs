@@ -18,9 +18,9 @@ pub const ANSWER_PIPE: &str = "aspace:cap/sync-answer";
 /// A range of up to this many entries is listed; a larger one is split.
 const LISTED: usize = 32;
 const PARTS: usize = 16;
-/// The deltas in one answer.
-const PAGE_BYTES: usize = 1 << 20;
-const PAGE_ENTRIES: usize = 1024;
+/// What one answer holds, where an entry counts a kilobyte more than its payload and tags.
+const PAGE_BYTES: usize = 3 << 20;
+const PAGE_ENTRIES: usize = 4096;
 const LINE_BYTES: usize = 24;
 
 record! {
@@ -38,7 +38,7 @@ record! {
     #[derive(Default)]
     pub struct Answer {
         serial: i64 = "serial",
-        /// Deltas, by space.
+        /// Deltas and packs, by space.
         deltas: TextMap<Vec<Bytes>> = "deltas",
         /// Ranges to ask about again.
         open: Vec<Range> = "open",
@@ -89,9 +89,10 @@ impl Range {
 /// An answer being put together.
 #[derive(Default)]
 pub(crate) struct Answering {
-    pub(crate) answer: Answer,
+    answer: Answer,
     bytes: usize,
-    sent: HashSet<(String, EntryId)>,
+    /// The entries to send, by space.
+    entries: TextMap<(Vec<EntryId>, HashSet<EntryId>)>,
 }
 
 impl Answering {
@@ -116,12 +117,26 @@ impl Answering {
     }
 
     pub(crate) fn add_entry(&mut self, space: &str, task: EntryId, replica: &mut Replica) -> Result<(), Error> {
-        for id in replica.with_results(task).into_iter().filter(|&id| self.sent.insert((space.into(), id))) {
-            let delta = replica.delta(id)?;
-            self.bytes += delta.len();
-            self.answer.deltas.entry(space.into()).or_default().push(delta);
+        let (entries, listed) = self.entries.entry(space.into()).or_default();
+        for id in replica.with_results(task).into_iter().filter(|&id| listed.insert(id)) {
+            let row = replica.row(id)?;
+            let tags = row.record().into_iter().flat_map(|record| &record.tags).map(|(key, value)| key.len() + value.len());
+            self.bytes += 1024 + tags.sum::<usize>() + row.record().and_then(|it| it.payload.as_ref()).map_or(0, Bytes::len);
+            entries.push(id);
         }
         Ok(())
+    }
+
+    /// Puts in the entries that were added for a space.
+    pub(crate) fn export(&mut self, space: &str, replica: &mut Replica) -> Result<(), Error> {
+        if let Some((entries, _)) = self.entries.remove(space).filter(|(entries, _)| !entries.is_empty()) {
+            self.answer.deltas.insert(space.into(), replica.export(entries)?);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn into_answer(self) -> Answer {
+        self.answer
     }
 
     pub(crate) fn is_full(&self) -> bool {

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use as_node::Departure;
 use as_wire::payload::Value;
-use as_wire::space::Claim;
+use as_wire::space::{Claim};
 use as_wire::{Millis, Wire, millis};
 use tokio_util::sync::CancellationToken;
 
+use crate::item::{Row};
 use crate::engine::Operation;
-use crate::replica::Row;
+use crate::sign::Own;
 use crate::{Attempt, AttemptEnd, DeadLetter, Draft, Entry, Error, Found, IntoDrafts, Space, Template, Written};
 
 /// Other peers refuse a claim that ends over a day ahead by their own clocks.
@@ -168,18 +169,16 @@ impl Hold {
         let (mut drafts, signer) = (results.into_drafts()?, &self.space.signer);
         let most = self.space.prepare(&mut drafts).await?;
         let stamps = signer.local.stamps(drafts.len()).await?;
-        let sign = |(draft, stamp): (Draft, _)| signer.write(draft.caused_by(&self.claim), stamp);
+        let sign = |(draft, stamp): (Draft, _)| signer.write(draft.caused_by(&self.claim), stamp, self.is_batched());
         let results: Vec<_> = drafts.into_iter().zip(stamps).map(sign).collect();
-        if results.iter().filter_map(|it| it.item().state.as_ref()).map(|it| it.bytes().len()).sum::<usize>()
-            > MAX_RESULT_BYTES
-        {
+        if results.iter().map(Own::weight).sum::<usize>() > MAX_RESULT_BYTES {
             return Err(Error::Invalid(format!(
                 "one task's small results cannot together take over {MAX_RESULT_BYTES} bytes"
             )));
         }
         let id = self.claim.entry;
         let (claim, completion) =
-            (self.claim.clone(), Some(signer.complete(self.row.state.as_deref().ok_or(Error::NotLive(id))?)));
+            (self.claim.clone(), Some(signer.complete(id, &self.row)));
         let copies = self.space.ask(|reply| Operation::Complete { claim, results, completion, reply }).await?;
         Ok(Written { id, copies: copies.min(most) })
     }
@@ -236,6 +235,10 @@ impl Hold {
             Draft::unlimited(DeadLetter::SCHEMA, &Value::of(&letter)?)
         });
         self.complete(draft?).await
+    }
+
+    pub(crate) fn is_batched(&self) -> bool {
+        self.row.is_batched()
     }
 
     fn now(&self) -> Millis {

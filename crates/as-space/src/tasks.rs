@@ -9,7 +9,7 @@ use tokio::time::timeout_at;
 
 use crate::engine::{Operation, deadline};
 use crate::outcome::Ending;
-use crate::tags::{CAUSE_TAG, PRIORITY_TAG, RESERVED, RETRY_TAG};
+use crate::tags::{PRIORITY_TAG, RESERVED, RETRY_TAG};
 use crate::{DeadLetter, Draft, Entry, Error, Found, Outcome, Space, TaskState, Template, Value, Written};
 
 /// How many outcomes are awaited at once.
@@ -90,7 +90,7 @@ impl Space {
         let known = async |id| self.dossier(id).await?.ok_or(Error::NotLive(id));
         let (mut asked, mut dossier) = (id, known(id).await?);
         let letter = dossier.row.record().filter(|record| record.schema.as_str() == DeadLetter::SCHEMA);
-        if let Some(task) = letter.and_then(|record| record.tags.get(CAUSE_TAG)?.parse().ok()) {
+        if let Some(task) = letter.and_then(|record| record.task()) {
             (asked, dossier) = (task, known(task).await?);
         }
         let mut task = dossier.head;
@@ -108,7 +108,7 @@ impl Space {
         let (mut draft, tags) = match dossier.row.record().filter(|_| !dossier.row.is_outside()) {
             Some(record) => {
                 let lease =
-                    Duration::from_millis(record.lease.expires.saturating_sub(record.issued.millis).max(0) as u64);
+                    Duration::from_millis(record.expires.saturating_sub(record.issued.millis).max(0) as u64);
                 let draft = Draft::encoded(record.schema.as_str(), self.payload(&dossier.row).await?)?;
                 (Draft { lease: draft.lease.max(lease), ..draft }, record.tags.clone())
             }

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use bytes::Bytes;
 
+use crate::cbor::NULL;
 use crate::credential::AgentCertificate;
 use crate::{
     AgentId, EntryId, Kept, Millis, PeerId, PublicKey, Signature, SpaceId, Stamp, Symbol, TextMap, Writer, double_text,
@@ -149,8 +150,15 @@ impl Claim {
 impl Delta {
     /// Encodes a delta from borrowed parts.
     pub fn encode(state: Option<&Kept<State>>, claim: Option<&SignedClaim>) -> Bytes {
+        Self::encode_parts(state.map(Kept::bytes), claim)
+    }
+
+    /// Encodes a delta around a state that is encoded already.
+    pub fn encode_parts(state: Option<&Bytes>, claim: Option<&SignedClaim>) -> Bytes {
         Writer::collect(|writer| {
-            writer.begin().nullable("state", state).field("claimEntry", &claim.map(|signed| signed.claim.entry));
+            writer.begin().text("state");
+            writer.raw(state.map_or(&[NULL], |state| state));
+            writer.field("claimEntry", &claim.map(|signed| signed.claim.entry));
             writer.nullable("claim", claim).end();
         })
     }

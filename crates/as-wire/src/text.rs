@@ -4,7 +4,12 @@ use std::cmp::Ordering;
 
 /// Orders text by UTF-16 code unit, as every "sorted" and "lower" of wire 3 does.
 pub fn compare_text(a: &str, b: &str) -> Ordering {
-    if a.is_ascii() && b.is_ascii() { a.cmp(b) } else { a.encode_utf16().cmp(b.encode_utf16()) }
+    // UTF-8 orders the same way, unless the first characters to differ both lie past the surrogates.
+    match a.bytes().zip(b.bytes()).find(|(a, b)| a != b) {
+        Some((0xee.., 0xee..)) => a.encode_utf16().cmp(b.encode_utf16()),
+        Some((a, b)) => a.cmp(&b),
+        None => a.len().cmp(&b.len()),
+    }
 }
 
 /// Prints a double as Java does, which is how digests and filters spell one.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use as_gossip::{BUNDLE_PIPE, BUNDLES, Bundle, RECEIPT_PIPE, Trail};
+use as_gossip::{BUNDLE_PIPE, BUNDLES, Bundle, EXTENDED, RECEIPT_PIPE, Trail};
 use as_wire::message::{Message, PipeData, PullResp, Rumor};
 use as_wire::{Bytes, PeerId, TextMap, Wire, content_id};
 use tokio::sync::oneshot;
@@ -59,6 +59,7 @@ impl Circle {
         if host.plain {
             plan.rumors_to.append(&mut plan.bundle_to);
         }
+        plan.rumors_to.retain(|_| !stream.starts_with(EXTENDED));
         for (position, payload) in (1..).zip(&items).filter(|_| !plan.rumors_to.is_empty()) {
             let rumor = Rumor { stream: stream.clone(), item: content_id(payload), hops, payload: payload.clone() };
             self.send_all(

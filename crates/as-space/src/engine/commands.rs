@@ -70,7 +70,7 @@ impl Engine {
             Command::CountWorkers(name, id, reply) => {
                 let row = self.open(&name).and_then(|space| space.replica.row(id));
                 let workers =
-                    |row: crate::replica::Row| row.record().map(|it| self.workers_for(&name, it)).unwrap_or_default();
+                    |row: crate::item::Row| row.record().map(|it| self.workers_for(&name, it)).unwrap_or_default();
                 _ = reply.send(row.map(|row| workers(row).iter().filter(|paused| paused.is_none()).count()));
             }
             Command::Refresh(name, reply) => match self.pull_plain(&name) {

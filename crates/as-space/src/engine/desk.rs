@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use as_wire::space::Record;
 use as_wire::{EntryId, PeerId, Stamp, Symbol};
 use rand::RngExt;
 use tokio::time::Instant;
@@ -14,6 +13,7 @@ use tokio::time::Instant;
 use super::deadline;
 use super::limits::Limits;
 use super::matches::{Judge, Matches};
+use crate::item::{Record};
 use crate::Error;
 use crate::dispatch::{Demand, Grant, Returned, Supply, Why};
 use crate::replica::{Order, Phase, Replica};

@@ -1,13 +1,11 @@
 //! One space in the engine: its replica, who waits on it, and what it has to publish.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
-use as_node::{Departure, Group};
-use as_store::Store;
+use as_node::{Departure, EXTENDED, Group};
 use as_wire::message::Message;
-use as_wire::space::{Claim, Record};
+use as_wire::space::{Claim};
 use as_wire::{Bytes, EntryId, Millis, PeerId};
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
@@ -24,13 +22,16 @@ use super::rivals::Rivals;
 use super::takers::Takers;
 use super::takes::Race;
 use super::{STREAM, deadline};
+use crate::item::{Record, RELEASE_BID, Row};
 use crate::check::Checked;
 use crate::dispatch::{Supply, TagTest};
 use crate::events::Subscriber;
-use crate::replica::{Change, Link, Order, Phase, RELEASE_BID, Replica, Row};
+use crate::replica::{Change, Link, Order, Phase, Replica, Shelf};
+use crate::pack::is_pack;
 use crate::sign::Own;
+use crate::tags::is_own_type;
 use crate::spaces::Reply;
-use crate::{Entry, Error, EventKind, Limit, SpaceSettings};
+use crate::{Entry, Error, EventKind, Limit, Signing, SpaceSettings};
 
 /// A publication is cut between transactions once it is this large.
 const PARCEL_BYTES: usize = 512 << 10;
@@ -45,6 +46,8 @@ pub(super) struct Hosted {
     /// When its founder lease ends.
     pub(super) writable_until: Millis,
     pub(super) advert: Advert,
+    /// This peer has written entries here that each have their own signature.
+    pub(super) wrote_singly: bool,
 
     pub(super) readers: Vec<Reader>,
     pub(super) subscribers: Vec<Subscriber>,
@@ -90,8 +93,8 @@ pub(super) struct Reader {
 /// Items to publish together, and who waits to hear how they fared.
 #[derive(Default)]
 pub(super) struct Parcel {
-    items: Vec<Bytes>,
-    bytes: usize,
+    pub(super) items: Vec<Bytes>,
+    pub(super) bytes: usize,
     /// Each with how many changes it made.
     pub(super) writers: Vec<(Reply<u8>, usize)>,
     /// Claims that must wait for rivals, and those that need only leave the process.
@@ -100,12 +103,13 @@ pub(super) struct Parcel {
 }
 
 impl Hosted {
-    pub(super) fn new(group: Group, store: Arc<dyn Store>, judge: Judge, name: &str, settings: SpaceSettings) -> Self {
+    pub(super) fn new(group: Group, shelf: Shelf, judge: Judge, name: &str, settings: SpaceSettings) -> Self {
         let shard: Vec<_> = settings.shard.iter().map(|test| TagTest::parse(test)).collect();
         Self {
-            replica: Replica::new(store, group.id(), name, settings.index.clone()).sharded(judge.local.id(), &shard),
+            replica: Replica::on(shelf, name, settings.index.clone()).sharded(judge.local.id(), &shard),
             writable_until: if settings.read_only { Millis::MIN } else { Millis::MAX },
             advert: Advert::default(),
+            wrote_singly: false,
             readers: Vec::new(),
             subscribers: Vec::new(),
             callers: Callers::default(),
@@ -129,31 +133,53 @@ impl Hosted {
         }
     }
 
-    /// Merges a member's item, and says whether it was news.
-    pub(super) fn absorb(&mut self, checked: &Checked, now: Millis) -> Result<bool, Error> {
-        let item = checked.item();
-        let stamps = item.state.iter().flat_map(|state| [&state.record.issued, &state.lease_stamp]);
-        stamps.chain(item.claim.iter().map(|it| &it.claim.stamp)).max().inspect(|it| self.judge.local.observe(it));
-        item.claim.as_ref().inspect(|it| self.rivals.note(it.claim.holder.peer(), self.judge.local.id()));
-        self.replica.merge(checked, now)
+    /// Notes who is at work in the space, and how they sign, from the items of one arrival.
+    pub(super) fn observe(&mut self, items: &[Checked]) {
+        let (local, rows) = (&self.judge.local, items.iter().map(|checked| &checked.item().parts));
+        let stamps = rows.clone().flat_map(|row| [row.leased(), row.claim().map(|claim| &claim.stamp)]).flatten();
+        stamps.max_by_key(|stamp| (stamp.millis, stamp.counter)).inspect(|stamp| local.observe(stamp));
+        // The items of a pack are all one peer's.
+        rows.clone().find_map(Row::claim).inspect(|claim| self.rivals.note(claim.holder.peer(), local.id()));
+        let batching = self.settings.signing == Signing::Batched;
+        let written = rows.filter_map(Row::record).find(|it| it.cause.is_none() && !is_own_type(it.schema.as_str()));
+        if let Some(record) = written.filter(|it| it.is_batched() != batching && (batching || self.wrote_singly)) {
+            let ([theirs, ours], peer) = (if batching { ["single", "batched"] } else { ["batched", "single"] }, record.issuer.peer());
+            local.notice(format!(
+                "{peer} writes to space {:?} with {theirs} signing, and this peer with {ours}; members without the \
+                 extensions see only the single entries",
+                self.name
+            ));
+        }
     }
 
     /// Merges this peer's own items, which reach the store and the other members together. Gives their parcel.
-    pub(super) fn transact(&mut self, items: Vec<Own>) -> Result<&mut Parcel, Error> {
+    pub(super) fn transact(&mut self, items: impl IntoIterator<Item = Own>) -> Result<&mut Parcel, Error> {
         let now = self.judge.local.wall();
-        let merge = |checked: Checked| self.replica.merge(&checked, now).map(|_| checked.item().encode());
-        let deltas = items.into_iter().map(Checked::from).map(merge).collect::<Result<_, _>>()?;
-        Ok(self.pack(deltas))
+        self.cut_parcel();
+        items.into_iter().try_for_each(|item| self.add_own(item, now))?;
+        Ok(self.parcel())
     }
 
-    pub(super) fn pack(&mut self, deltas: Vec<Bytes>) -> &mut Parcel {
-        if self.parcels.last().is_none_or(|parcel| parcel.bytes >= PARCEL_BYTES) {
+    pub(super) fn add_own(&mut self, item: Own, now: Millis) -> Result<(), Error> {
+        let parcel = self.parcel();
+        parcel.bytes += item.weight();
+        parcel.items.extend(item.delta());
+        self.replica.merge(&item.into(), now).map(drop)
+    }
+
+    pub(super) fn parcel(&mut self) -> &mut Parcel {
+        if self.parcels.is_empty() {
             self.parcels.push(Parcel::default());
         }
-        let parcel = self.parcels.last_mut().expect("there is one by now");
-        parcel.bytes += deltas.iter().map(Bytes::len).sum::<usize>();
-        parcel.items.extend(deltas);
-        parcel
+        self.parcels.last_mut().expect("there is one by now")
+    }
+
+    /// Starts another parcel if this one is large. Call it between transactions.
+    pub(super) fn cut_parcel(&mut self) {
+        if let Some(parcel) = self.parcels.last_mut().filter(|parcel| parcel.bytes >= PARCEL_BYTES) {
+            parcel.items.extend(self.replica.poll_packs());
+            self.parcels.push(Parcel::default());
+        }
     }
 
     /// Tells whoever waits on this space what the turn has changed, and serves its takers.
@@ -168,6 +194,7 @@ impl Hosted {
     }
 
     pub(super) fn publish(&mut self, turn: &Turn<'_>, acks: &mut Acks) -> Result<(), Error> {
+        self.parcels.last_mut().into_iter().for_each(|parcel| parcel.items.extend(self.replica.poll_packs()));
         for Parcel { items, writers, races, starts, .. } in std::mem::take(&mut self.parcels) {
             let departure = (!starts.is_empty() && turn.election.has_company()).then(Departure::default);
             self.group.publish_tracked(&format!("{STREAM}{}", self.name), items, acks.open(writers), departure.clone());

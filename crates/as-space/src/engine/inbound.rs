@@ -1,17 +1,16 @@
 //! Members' items: vetted, verified together on every core, merged in order, and passed on.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use as_identity::Unverified;
-use as_node::{Dropped, Event, Rumors};
+use as_node::{Dropped, EXTENDED, Event, Rumors};
 use as_wire::space::{Delta, SyncDelta};
-use as_wire::{Bytes, EntryId, PeerId, Wire};
+use as_wire::{Bytes, EntryId, Millis, PeerId, Wire};
 
 use super::acks::Due;
-use super::{Engine, STREAM};
-use crate::check::{Checks, Item};
-use crate::replica::decode;
+use super::{Engine, space_of};
+use crate::check::{Arrival, Checked, Checks};
+use crate::pack::is_pack;
 use crate::sync::{ANSWER_PIPE, Answer};
 use crate::{Error, Refused};
 
@@ -19,10 +18,12 @@ use crate::{Error, Refused};
 const PART: usize = 448;
 const PAGE_BYTES: usize = 1 << 20;
 
+type Verdict = Result<Vec<Checked>, Refused>;
+
 /// Items for one space that came together.
 struct Delivery {
     space: String,
-    items: Vec<Result<Item, Refused>>,
+    items: Vec<Result<Arrival, Refused>>,
     source: Source,
     /// The positions of the items that are being verified.
     vetted: Vec<usize>,
@@ -57,28 +58,11 @@ impl Engine {
 
         let (mut verdicts, now) = (verdicts.into_iter(), self.group.local().wall());
         for mut delivery in deliveries {
-            let mut fresh = Vec::new();
-            let mut checked: Vec<_> = std::mem::take(&mut delivery.vetted).into_iter().zip(&mut verdicts).collect();
-            if self.spaces.get(delivery.space.as_str()).is_some_and(|space| !space.shard.is_empty()) {
-                // A shard keeps a result if it holds its task, so tasks go first. Its copy cannot be counted on.
-                checked.sort_by_key(|(_, verdict)| verdict.as_ref().is_ok_and(|it| it.item().is_result()));
-                delivery.whole = false;
-            }
-            for (position, verdict) in checked {
-                let id = verdict.as_ref().map_or(EntryId::MIN, |it| it.item().id);
-                let merged = verdict.map_err(Error::from).and_then(|it| self.open(&delivery.space)?.absorb(&it, now));
-                if self.tolerate(merged, &mut delivery)? {
-                    fresh.push((position, id));
-                }
-            }
-            fresh.sort_unstable();
+            let checked = std::mem::take(&mut delivery.vetted).into_iter().zip(&mut verdicts).collect();
+            let fresh = self.merge(checked, &mut delivery, now)?;
             match delivery.source {
                 Source::Pushed(rumors) => {
-                    if fresh.len() == rumors.items.len() {
-                        self.group.forward(&rumors, rumors.items.clone());
-                    } else {
-                        self.forward_some(&delivery.space, &rumors, fresh)?;
-                    }
+                    self.forward(&delivery.space, &rumors, fresh)?;
                     if let Some(receipt) = rumors.receipt {
                         self.acks.after_flush(Due::Receipt(receipt, delivery.whole));
                     }
@@ -96,17 +80,44 @@ impl Engine {
         Ok(others)
     }
 
-    /// Passes on the items that were news. A completion never goes without its results, which may not have been.
-    fn forward_some(&mut self, space: &str, rumors: &Rumors, fresh: Vec<(usize, EntryId)>) -> Result<(), Error> {
-        let (mut items, mut sent) = (Vec::new(), HashSet::new());
-        for (position, id) in fresh {
-            let replica = &mut self.open(space)?.replica;
-            sent.insert(id);
-            for result in replica.with_results(id).into_iter().filter(|&result| sent.insert(result)) {
-                items.push(replica.delta(result)?);
+    /// Merges the verified arrivals of a delivery. Gives the items that were news, each with its arrival's position.
+    fn merge(&mut self, verdicts: Vec<(usize, Verdict)>, delivery: &mut Delivery, now: Millis) -> Result<Vec<(usize, EntryId)>, Error> {
+        let (mut items, mut fresh, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+        let Some(space) = self.spaces.get_mut(delivery.space.as_str()) else { return Ok(fresh) };
+        for (position, verdict) in &verdicts {
+            match verdict {
+                Ok(arrival) => (_, _) = (space.observe(arrival), items.extend(arrival.iter().map(|it| (*position, it)))),
+                Err(refused) => refusals.push(refused.clone().into()),
             }
-            items.push(rumors.items[position].clone());
         }
+        // A status in a pack needs its record. A shard keeps a result if it holds its task, and is no second copy.
+        let (sharded, parts) = (!space.shard.is_empty(), |it: &(usize, &Checked)| it.1.item().parts.clone());
+        if sharded || items.iter().any(|it| it.1.item().parts.status.is_some() && it.1.item().parts.record.is_none()) {
+            items.sort_by_cached_key(|it| parts(it).record().map_or(2, |record| u8::from(record.cause.is_some())));
+        }
+        delivery.whole &= !sharded;
+        for (position, checked) in items {
+            match space.replica.merge(checked, now) {
+                Ok(news) => fresh.extend(news.then_some((position, checked.item().id))),
+                Err(error) => refusals.push(error),
+            }
+        }
+        refusals.into_iter().try_for_each(|error| self.tolerate(Err(error), delivery).map(drop))?;
+        Ok(fresh)
+    }
+
+    /// Passes on the arrivals that held news. A completion never goes without its results, which may have been none.
+    fn forward(&mut self, space: &str, rumors: &Rumors, fresh: Vec<(usize, EntryId)>) -> Result<(), Error> {
+        let mut news = vec![false; rumors.items.len()];
+        fresh.iter().for_each(|&(position, _)| news[position] = true);
+        let mut items = Vec::new();
+        if news.contains(&false) && news.contains(&true) {
+            let (replica, mut sent) = (&mut self.open(space)?.replica, HashSet::<_>::from_iter(fresh.iter().map(|it| it.1)));
+            let results: Vec<_> = fresh.iter().flat_map(|it| replica.with_results(it.1)).filter(|&id| sent.insert(id)).collect();
+            items = replica.export(results)?;
+            items.retain(|item| !is_pack(item) || rumors.stream.starts_with(EXTENDED));
+        }
+        items.extend(rumors.items.iter().zip(news).filter(|(_, news)| *news).map(|(item, _)| item.clone()));
         self.group.forward(rumors, items);
         Ok(())
     }
@@ -116,15 +127,15 @@ impl Engine {
         let mut deliver = |space: &str, items, source| {
             deliveries.push(Delivery { space: space.into(), items, source, vetted: Vec::new(), whole: true });
         };
-        let decode_all = |deltas: &[Bytes]| deltas.iter().map(|delta| decode(delta)).collect();
+        let decode_all = |deltas: &[Bytes]| deltas.iter().map(Arrival::decode).collect();
         for event in events {
             match event {
                 Event::Rumors(rumors) => {
-                    deliver(&rumors.stream.clone()[STREAM.len()..], decode_all(&rumors.items), Source::Pushed(rumors))
+                    deliver(space_of(&rumors.stream.clone()), decode_all(&rumors.items), Source::Pushed(rumors))
                 }
                 Event::Delta { from, stream, delta } => {
                     deliver(
-                        &stream[STREAM.len()..],
+                        space_of(&stream),
                         unpack_sync_delta(&delta),
                         Source::Digest(from, delta.len() >= PAGE_BYTES),
                     );
@@ -153,13 +164,15 @@ impl Engine {
         let mut claims = HashMap::new();
         for delivery in deliveries {
             for (position, item) in std::mem::take(&mut delivery.items).into_iter().enumerate() {
-                let vetted = item.map_err(Error::from).and_then(|mut item| {
-                    match &item.claim {
-                        Some(claim) => _ = claims.insert(item.id, Arc::clone(claim)),
-                        None if item.completes() => item.claim = claims.get(&item.id).cloned(),
-                        None => {}
+                let vetted = item.map_err(Error::from).and_then(|mut arrival| {
+                    if let Arrival::Single(single) = &mut arrival {
+                        match (&single.claim, &single.state) {
+                            (Some(claim), None) => _ = claims.insert(single.id, claim.clone()),
+                            (None, _) if single.completes() => single.claim = claims.get(&single.id).cloned(),
+                            _ => {}
+                        }
                     }
-                    self.open(&delivery.space)?.replica.vet(item, &mut part, now)
+                    self.open(&delivery.space)?.replica.vet(arrival, &mut part, now)
                 });
                 if self.tolerate(vetted, delivery)? {
                     delivery.vetted.push(position);
@@ -188,13 +201,12 @@ impl Engine {
 }
 
 /// The claims go first, as wire 3 requires.
-fn unpack_sync_delta(bytes: &Bytes) -> Vec<Result<Item, Refused>> {
+fn unpack_sync_delta(bytes: &Bytes) -> Vec<Result<Arrival, Refused>> {
     let SyncDelta { states, claims } = match SyncDelta::from_bytes(bytes) {
         Ok(delta) => delta,
         Err(error) => return vec![Err(Unverified::from(error).into())],
     };
-    let claims = claims
-        .into_iter()
-        .map(|(id, claim)| Item::of(Delta { state: None, claim_entry: id.parse().ok(), claim: Some(claim) }));
-    claims.chain(states.iter().map(|state| decode(&Delta::encode(Some(state), None)))).collect()
+    let claims = claims.into_iter().map(|(id, claim)| Delta { state: None, claim_entry: id.parse().ok(), claim: Some(claim) });
+    let states = states.into_iter().map(|state| Delta { state: Some(state), claim_entry: None, claim: None });
+    claims.chain(states).map(Arrival::of).collect()
 }

@@ -1,11 +1,11 @@
 //! Gathering what is known of one task, and working out why it waits.
 
-use as_wire::space::Record;
 use as_wire::{EntryId, Timestamp};
 
 use super::Engine;
 use super::matches::Verdict;
-use crate::replica::{Phase, Row};
+use crate::item::{Record, Row};
+use crate::replica::{Phase};
 use crate::report::Dossier;
 use crate::template::Pattern;
 use crate::{Error, TaskState};
@@ -23,7 +23,8 @@ impl Engine {
         let state = TaskState::of(phase, &results);
         let why =
             row.record().filter(|_| phase.is_live()).map(|record| self.why(name, record, &row, phase)).transpose()?;
-        Ok(Some(Dossier { row, state, why, results, attempts, progress, head }))
+        let dossier = Dossier { row, state, why, results, attempts, progress, head, history: Vec::new() };
+        Ok(Some(Dossier { history: dossier.steps(&mut self.open(name)?.replica)?, ..dossier }))
     }
 
     /// The workers, on any member in reach, whose templates match a record; for each, the error if it has paused.

@@ -29,7 +29,7 @@ impl Limits {
     pub(super) fn in_force(&mut self, replica: &mut Replica) -> Result<&[Limit], Error> {
         if self.in_force.is_none() {
             let mut latest = BTreeMap::new();
-            for order in replica.candidates(&Template::<Limit>::new().pattern, Order::FIRST, usize::MAX) {
+            for order in replica.candidates(&Template::<Limit>::new().pattern, Order::FIRST, usize::MAX)? {
                 let row = replica.row(order.id)?;
                 let limit = row.record().and_then(|record| payload::decode::<Limit>(record.payload.as_ref()?).ok());
                 latest.extend(limit.map(|limit| (limit.schema.clone(), limit)));

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use as_node::Local;
-use as_wire::space::Record;
 
+use crate::item::{Record, Row};
 use crate::Error;
 use crate::blocks::Blocks;
-use crate::replica::{Order, Phase, Replica, Row, ordered};
+use crate::replica::{Order, Phase, Replica, ordered};
 use crate::template::Pattern;
 
 /// The most entries that one turn tests for one pattern, so that a long search does not hold up the rest.
@@ -200,7 +200,7 @@ fn scan(
 ) -> Result<Option<Order>, Error> {
     let (mut tested, mut step) = (0, step.clamp(1, STRIDE));
     loop {
-        let candidates = replica.candidates(pattern, last, step);
+        let candidates = replica.candidates(pattern, last, step)?;
         for &order in &candidates {
             (last, tested) = (order, tested + 1);
             if !visit(replica, order)? || tested == STRIDE {

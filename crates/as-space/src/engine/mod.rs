@@ -27,7 +27,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use as_discovery::Discovery;
-use as_node::{Event, Group, Inbox, Protocol, Route};
+use as_node::{EXTENDED, Event, Group, Inbox, Protocol, Route};
 use as_store::{Batch, Store};
 use as_wire::{Bytes, EntryId, Millis, PeerId, Wire};
 use tokio::sync::mpsc;
@@ -44,7 +44,7 @@ use self::rivals::Rivals;
 pub(crate) use self::takers::Taker;
 use self::takes::Race;
 use crate::dispatch::{DEMAND_PIPE, Demand, STANDING_PIPE, SUPPLY_PIPE, Standing, Supply, Worker};
-use crate::replica::scan;
+use crate::replica::Shelf;
 use crate::spaces::check_name;
 use crate::sync::{ANSWER_PIPE, ASK_PIPE};
 use crate::{Error, Settings};
@@ -54,7 +54,7 @@ const STREAM: &str = "space:";
 const MAX_SPACES: usize = 4096;
 /// The most events, and the most commands, in one turn.
 const TURN: usize = 2048;
-const CACHE_BYTES: usize = 24 << 20;
+const CACHE_BYTES: usize = 12 << 20;
 /// The time may drift or jump, so timers that follow it are looked at again at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 /// How often a disk that refuses writes is looked at.
@@ -65,6 +65,7 @@ pub(crate) struct Engine {
     judge: Judge,
     settings: Settings,
     store: Arc<dyn Store>,
+    shelf: Shelf,
     commands: mpsc::UnboundedReceiver<Command>,
     failure: Arc<OnceLock<Error>>,
     spaces: BTreeMap<Arc<str>, Hosted>,
@@ -88,6 +89,11 @@ pub(crate) struct Engine {
     swept: Millis,
 }
 
+/// The space whose stream this is.
+fn space_of(stream: &str) -> &str {
+    &stream.strip_prefix(EXTENDED).unwrap_or(stream)[STREAM.len()..]
+}
+
 /// The time after `timeout`, which may be as long as `Duration::MAX`.
 pub(crate) fn deadline(timeout: Duration) -> Instant {
     Instant::now() + timeout.min(Duration::from_hours(24 * 365 * 25))
@@ -105,7 +111,7 @@ pub(crate) async fn wait_until(wake: Option<Instant>) {
 impl Protocol for Engine {
     fn routes(&self) -> Vec<Route> {
         let pipes = [ASK_PIPE, ANSWER_PIPE, STANDING_PIPE, DEMAND_PIPE, SUPPLY_PIPE].map(|it| Route::Pipe(it.into()));
-        pipes.into_iter().chain([Route::Streams(STREAM.into())]).collect()
+        pipes.into_iter().chain(["", EXTENDED].map(|prefix| Route::Streams(format!("{prefix}{STREAM}")))).collect()
     }
 
     async fn run(mut self, _: Group, inbox: Inbox) {
@@ -126,11 +132,13 @@ impl Engine {
     ) -> Result<Self, Error> {
         let (local, id) = (judge.local.clone(), group.id().clone());
         let (store, now) = (local.store()?, local.wall());
+        let shelf = Shelf::new(store.clone(), &id, Some(local.identity().clone()));
         let mut engine = Self {
             acks: Acks::load(group.clone(), store.clone())?,
             pulls: Pulls::new(group.clone()),
             election: Election::new(group.clone(), &settings),
             store: store.clone(),
+            shelf: shelf.clone(),
             spaces: BTreeMap::new(),
             workers: BTreeMap::new(),
             discovery: None,
@@ -148,10 +156,10 @@ impl Engine {
             commands,
             failure,
         };
-        scan(&*store, &id, |name, id, row| {
-            row.record().inspect(|record| local.observe(&record.issued));
-            engine.open(name)?.replica.load(id, row, now)
-        })?;
+        for stored in shelf.scan() {
+            let (name, number, pack) = stored?;
+            engine.open(&name)?.replica.load(number, &pack, now)?;
+        }
         for (name, rivals) in Rivals::load_all(&*store, &id)? {
             engine.open(&name).map(|space| space.rivals = rivals).unwrap_or_default();
         }
@@ -235,7 +243,7 @@ impl Engine {
             space.twin_wait = if election.has_company() { settle } else { Duration::ZERO };
             space.serve(&turn, &mut self.acks).await?;
             space.publish(&turn, &mut self.acks)?;
-            space.replica.drain_changes(&mut batch);
+            space.replica.drain_changes(&mut batch)?;
             space.rivals.save(self.group.id(), &space.name, &mut batch);
             self.discovery.iter().for_each(|discovery| space.advertise(discovery));
         }
@@ -338,7 +346,7 @@ impl Engine {
                 )));
             }
             let settings = self.settings.spaces.get(name).cloned().unwrap_or_default();
-            let space = Hosted::new(self.group.clone(), self.store.clone(), self.judge.clone(), name, settings);
+            let space = Hosted::new(self.group.clone(), self.shelf.clone(), self.judge.clone(), name, settings);
             self.spaces.insert(name.into(), space);
         }
         Ok(self.spaces.get_mut(name).expect("it is there by now"))

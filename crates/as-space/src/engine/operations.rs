@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use as_wire::space::{Claim, State};
-use as_wire::{Bytes, EntryId, Kept, Millis};
+use as_wire::space::Claim;
+use as_wire::{Bytes, EntryId, Millis};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::hosted::{Hosted, Reader};
 use super::matches::{Matches, page};
 use super::takers::Taker;
+use crate::item::{RELEASE_BID, Row};
 use crate::events::Subscriber;
 use crate::outcome::Ending;
-use crate::replica::{Link, Order, Phase, RELEASE_BID, Row};
+use crate::replica::{Link, Order, Phase};
 use crate::sign::{Own, Signer};
 use crate::spaces::Reply;
 use crate::template::Pattern;
@@ -140,27 +141,28 @@ impl Hosted {
         match operation {
             Operation::Write { entries, ids, reply } => _ = ids.send(self.write(entries, reply)?),
             Operation::Renew { signer, id, expires, reply } => {
-                let (state, stamp) = (self.own_entry(id)?, local.stamp().await?);
-                self.change(state.map(|it| vec![signer.renew(&it, expires.max(it.lease.expires), stamp)]), reply)?;
+                let (row, stamp) = (self.own_entry(id)?, local.stamp().await?);
+                self.change(row.map(|row| vec![signer.renew(id, &row, expires.max(row.expires()), stamp)]), reply)?;
             }
             Operation::Cancel { signer, id, reply } => {
                 let items = self.cancellation(&signer, id).await?;
                 self.change(items, reply)?;
             }
             Operation::Complete { claim, results, completion, reply } => {
-                let end = |row: Row| results.into_iter().chain(completion.map(|it| it.under(row.claim))).collect();
+                let end = |row: Row| results.into_iter().chain(completion.map(|it| it.under(&row))).collect();
                 let held = self.held(&claim)?;
                 self.change(held.map(end), reply)?;
             }
             Operation::Release { signer, claim, until, record, reply } => {
                 let (written, stamp, held) = (local.stamp().await?, local.stamp().await?, self.held(&claim)?);
                 let release = Claim { epoch: claim.epoch + 1, stamp, bid: RELEASE_BID, expires: until, ..claim };
-                self.change(held.map(|_| vec![signer.write(record, written), signer.claim(release)]), reply)?;
+                let end = |batched| vec![signer.write(record, written, batched), signer.claim(release, batched)];
+                self.change(held.map(|row| end(row.is_batched())), reply)?;
             }
             Operation::RenewTake { signer, claim, reply } => {
                 let held = self.held(&claim)?;
-                if held.is_ok() {
-                    self.transact(vec![signer.claim(claim)])?;
+                if let Ok(row) = &held {
+                    self.transact([signer.claim(claim, row.is_batched())])?;
                 }
                 _ = reply.send(held.map(drop));
             }
@@ -212,24 +214,27 @@ impl Hosted {
 
     /// A duplicate's original is published again, so that the acknowledgement is as good as that of a new entry.
     fn write(&mut self, entries: Vec<Own>, reply: Reply<u8>) -> Result<Vec<EntryId>, Error> {
-        let (mut ids, mut deltas, mut added, now) = (Vec::new(), Vec::new(), 0, self.judge.local.wall());
+        let (mut ids, mut repeated, mut added, now) = (Vec::new(), Vec::new(), 0, self.judge.local.wall());
+        self.cut_parcel();
         for entry in entries {
             let original = entry.record().and_then(|record| self.replica.original(record));
             ids.push(original.unwrap_or(entry.item().id));
             if let Some(original) = original {
                 // One that has been claimed is on its taker's peer already.
-                let row = self.replica.row(original)?;
-                let small = deltas.iter().map(Bytes::len).sum::<usize>() < REPEATED_BYTES;
-                if !row.is_outside() && (deltas.is_empty() || small && row.claim.is_none()) {
-                    deltas.extend(self.replica.deltas(original)?);
+                let (row, small) = (self.replica.row(original)?, repeated.iter().map(Bytes::len).sum::<usize>() < REPEATED_BYTES);
+                if repeated.is_empty() || small && row.take.is_none() {
+                    repeated.extend(self.replica.export(self.replica.with_results(original))?);
                 }
             } else {
-                deltas.push(entry.item().encode());
-                self.replica.merge(&entry.into(), now)?;
+                self.wrote_singly |= !entry.is_batched();
+                self.add_own(entry, now)?;
                 added += 1;
             }
         }
-        self.pack(deltas).writers.push((reply, added));
+        let parcel = self.parcel();
+        parcel.bytes += repeated.iter().map(Bytes::len).sum::<usize>();
+        parcel.items.extend(repeated);
+        parcel.writers.push((reply, added));
         Ok(ids)
     }
 
@@ -245,23 +250,24 @@ impl Hosted {
     async fn cancellation(&mut self, signer: &Signer, id: EntryId) -> Result<Result<Vec<Own>, Error>, Error> {
         let id = self.replica.head(id)?;
         let (row, local) = (self.replica.row(id)?, &signer.local);
-        Ok(match (self.own_entry(id)?, &row.state) {
-            (Ok(state), _) => Ok(vec![signer.cancel(&state)]),
-            (Err(Error::NotIssuer(_)), Some(state)) => {
-                let (stamp, written) = (local.stamp().await?, local.stamp().await?);
+        Ok(match self.own_entry(id)? {
+            Ok(row) => Ok(vec![signer.cancel(id, &row)]),
+            Err(Error::NotIssuer(_)) => {
+                let (stamp, written, batched) = (local.stamp().await?, local.stamp().await?, row.is_batched());
                 let (space, holder, epoch) = (signer.space.clone(), signer.agent.clone(), row.epoch() + 1);
                 let claim = Claim { entry: id, space, epoch, stamp, holder, bid: 0.0, expires: local.wall() + 30_000 };
-                let result = signer.write(Draft::new(&Cancellation { task: id })?.caused_by(&claim), written);
-                Ok(vec![result, signer.complete(state).under(signer.claim(claim).into_item().claim)])
+                let result = signer.write(Draft::new(&Cancellation { task: id })?.caused_by(&claim), written, batched);
+                Ok(vec![result, signer.complete(id, &row).under(&signer.claim(claim, batched).into_item().parts)])
             }
-            (Err(refusal), _) => Err(refusal),
+            Err(refusal) => Err(refusal),
         })
     }
 
-    /// The state of a live entry that this peer wrote. The inner error is the caller's, and the outer the store's.
-    fn own_entry(&mut self, id: EntryId) -> Result<Result<Arc<Kept<State>>, Error>, Error> {
-        Ok(match self.replica.row(id)?.state.filter(|_| self.replica.phase(id).is_live()) {
-            Some(state) if state.record.issuer.peer() == *self.judge.local.id() => Ok(state),
+    /// The row of a live entry that this peer wrote. The inner error is the caller's, and the outer the store's.
+    fn own_entry(&mut self, id: EntryId) -> Result<Result<Row, Error>, Error> {
+        let row = self.replica.row(id)?;
+        Ok(match row.record().filter(|_| self.replica.phase(id).is_live()) {
+            Some(record) if record.issuer.peer() == *self.judge.local.id() => Ok(row),
             Some(_) => Err(Error::NotIssuer(id)),
             None => Err(Error::NotLive(id)),
         })

@@ -7,7 +7,7 @@ use as_wire::{Bytes, EntryId, PeerId, TextMap};
 
 use super::acks::Due;
 use super::pulls::Step;
-use super::{Engine, STREAM};
+use super::{Engine, STREAM, space_of};
 use crate::Error;
 use crate::replica::FRAME_ROOM;
 use crate::sync::{ANSWER_PIPE, ASK_PIPE, Answer, Answering, Ask, Range};
@@ -73,7 +73,7 @@ impl Engine {
         // A page may overrun by one task and its results.
         let (mut deltas, mut room) = (TextMap::new(), FRAME_ROOM / 2);
         for (stream, digest) in digests {
-            let key = (from.clone(), stream[STREAM.len()..].to_owned());
+            let key = (from.clone(), space_of(&stream).to_owned());
             let start = self.cursors.remove(&key).unwrap_or(EntryId::MIN);
             let Ok(space) = self.open(&key.1) else { continue };
             let (delta, next) = space.replica.lacking(&digest, start, room)?;
@@ -94,15 +94,15 @@ impl Engine {
             let named: BTreeSet<_> = ask.ranges.iter().map(|range| range.space.clone()).collect();
             ask.ranges
                 .extend(self.spaces.keys().filter(|name| !named.contains(&***name)).map(|name| Range::whole(name)));
-            answering.answer.lone = self.acks.lone();
         }
         for range in &ask.ranges {
             if let Some(space) = self.spaces.get_mut(range.space.as_str()) {
                 answering.add(range, &mut space.replica)?;
             }
         }
-        answering.answer.serial = ask.serial;
-        self.group.send(from, Message::pipe(ANSWER_PIPE, &answering.answer));
+        self.spaces.iter_mut().try_for_each(|(name, space)| answering.export(name, &mut space.replica))?;
+        let answer = Answer { serial: ask.serial, lone: self.acks.lone().filter(|_| ask.all), ..answering.into_answer() };
+        self.group.send(from, Message::pipe(ANSWER_PIPE, &answer));
         Ok(())
     }
 }

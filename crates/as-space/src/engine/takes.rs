@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use as_node::Departure;
 use as_wire::message::Message;
-use as_wire::space::{Claim, Record};
+use as_wire::space::{Claim};
 use as_wire::{EntryId, PeerId, millis, payload};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -13,8 +13,9 @@ use super::desk::Terms;
 use super::hosted::{Hosted, Turn};
 use super::matches::Verdict;
 use super::takers::Taker;
+use crate::item::{Record, RELEASE_BID, Row};
 use crate::dispatch::{DEMAND_PIPE, Demand, SUPPLY_PIPE, Supply, Why};
-use crate::replica::{Order, Phase, RELEASE_BID, Row};
+use crate::replica::{Order, Phase};
 use crate::sync::{ANSWER_PIPE, Answering};
 use crate::tags::TASK_TAG;
 use crate::taken::{Grant, MAX_TAKE};
@@ -108,7 +109,7 @@ impl Hosted {
     /// A task's records, oldest first.
     pub(super) fn attempts(&mut self, task: EntryId) -> Result<Vec<(Attempt, Row)>, Error> {
         let mut attempts = Vec::new();
-        for id in self.records(Attempt::SCHEMA, task) {
+        for id in self.records(Attempt::SCHEMA, task)? {
             let row = self.replica.row(id)?;
             attempts.extend(inline::<Attempt>(&row).map(|attempt| (attempt, row)));
         }
@@ -118,7 +119,7 @@ impl Hosted {
     }
 
     pub(super) fn progress(&mut self, task: EntryId) -> Result<Option<Value>, Error> {
-        let latest = self.records(PROGRESS, task).pop().map(|id| self.replica.row(id)).transpose()?;
+        let latest = self.records(PROGRESS, task)?.pop().map(|id| self.replica.row(id)).transpose()?;
         Ok(latest.as_ref().and_then(inline))
     }
 
@@ -192,7 +193,7 @@ impl Hosted {
             if let Some(lapsed) = row.claim().filter(|claim| claim.bid != RELEASE_BID) {
                 let history: Vec<_> = self.attempts(entry)?.into_iter().map(|(attempt, _)| attempt).collect();
                 let record = Attempt::lapse(lapsed, &history).draft(entry, self.judge.local.until(row.expires()));
-                self.transact(vec![taker.space.signer.write(record, recorded)])?;
+                self.transact(vec![taker.space.signer.write(record, recorded, row.is_batched())])?;
             }
             taker.lease = taker.lease.max(if contended { turn.settle.saturating_mul(2) } else { Duration::ZERO });
             let (space, holder) = (self.replica.id().clone(), taker.space.agent().clone());
@@ -225,7 +226,8 @@ impl Hosted {
 
     fn race(&mut self, taker: Taker, claim: Claim, contended: bool) -> Result<(), Error> {
         let claim = Claim { expires: self.judge.local.wall() + millis(taker.lease.min(MAX_TAKE)), ..claim };
-        let parcel = self.transact(vec![taker.space.signer.claim(claim.clone())])?;
+        let batched = self.replica.row(claim.entry)?.is_batched();
+        let parcel = self.transact([taker.space.signer.claim(claim.clone(), batched)])?;
         let race = Race { taker, claim, began: Instant::now() };
         if contended {
             parcel.races.push(race)
@@ -243,15 +245,15 @@ impl Hosted {
                 answering.add_entry(&self.name, entry, &mut self.replica)?;
             }
         }
-        if !answering.answer.deltas.is_empty() {
-            self.outbox.push((member.clone(), Message::pipe(ANSWER_PIPE, &answering.answer)));
-        }
+        answering.export(&self.name, &mut self.replica)?;
+        let answer = Some(answering.into_answer()).filter(|answer| !answer.deltas.is_empty());
+        self.outbox.extend(answer.map(|answer| (member.clone(), Message::pipe(ANSWER_PIPE, &answer))));
         Ok(())
     }
 
-    fn records(&self, schema: &str, task: EntryId) -> Vec<EntryId> {
+    fn records(&mut self, schema: &str, task: EntryId) -> Result<Vec<EntryId>, Error> {
         let template = Template::named(schema).tag(TASK_TAG, &task.to_string());
-        self.replica.candidates(&template.pattern, Order::FIRST, usize::MAX).iter().map(|order| order.id).collect()
+        Ok(self.replica.candidates(&template.pattern, Order::FIRST, usize::MAX)?.iter().map(|order| order.id).collect())
     }
 }
 

@@ -1,14 +1,15 @@
-//! Wire 3's own anti-entropy: a digest that lists every entry, for members without range sync.
+//! Wire 3's own anti-entropy, for members without range sync: a digest that lists every entry that they can verify.
 
 use std::collections::HashSet;
 use std::fmt::Write;
 use std::ops::Bound::{Included, Unbounded};
 
 use as_wire::space::SyncDelta;
-use as_wire::{Bytes, EntryId, MAX_FRAME_BYTES, Wire};
+use as_wire::{Bytes, EntryId, Kept, MAX_FRAME_BYTES, Wire};
 
-use super::{Line, Phase, Replica};
+use super::Replica;
 use crate::Error;
+use crate::item::Row;
 
 /// What a digest, or all the deltas of one answer, may take of a frame.
 pub(crate) const FRAME_ROOM: usize = MAX_FRAME_BYTES - (512 << 10);
@@ -19,9 +20,10 @@ impl Replica {
     pub fn digest(&mut self) -> Result<Option<Bytes>, Error> {
         if self.digest.is_none() && self.ledger.len() * SHORTEST_LINE <= FRAME_ROOM {
             let (mut claims, mut states) = (String::new(), String::new());
-            for (id, line) in self.ledger.iter().map(|(&id, &line)| (id, line)).collect::<Vec<_>>() {
-                self.claim_line(id, line)?.iter().for_each(|line| _ = writeln!(claims, "{line}"));
-                state_line(id, line).iter().for_each(|line| _ = writeln!(states, "{line}"));
+            for id in self.ledger.keys().copied().collect::<Vec<_>>() {
+                let row = self.row(id)?;
+                claim_line(id, &row).iter().for_each(|line| _ = writeln!(claims, "{line}"));
+                state_line(id, &row).iter().for_each(|line| _ = writeln!(states, "{line}"));
             }
             self.digest = Some((claims + &states).into());
         }
@@ -45,26 +47,25 @@ impl Replica {
                 break;
             }
             for id in self.with_results(task).into_iter().filter(|&id| sent.insert(id)) {
-                let line = self.ledger[&id];
-                if lacks(self.claim_line(id, line)?) {
-                    delta.claims.extend(self.row(id)?.claim.map(|claim| (id.to_string(), (*claim).clone())));
+                let row = self.row(id)?;
+                if lacks(claim_line(id, &row)) {
+                    delta.claims.extend(row.take.as_ref().and_then(|take| Some((id.to_string(), take.signed()?))));
                     used += 1024;
                 }
-                if lacks(state_line(id, line)) {
-                    delta.states.extend(self.row(id)?.state.map(|state| (*state).clone()));
+                if lacks(state_line(id, &row)) {
+                    delta.states.extend(row.state(self.id()).map(Kept::new));
                     used += delta.states.last().map_or(0, |state| state.bytes().len());
                 }
             }
         }
         Ok((if used == 0 { Bytes::new() } else { delta.to_bytes() }, next))
     }
-
-    fn claim_line(&mut self, id: EntryId, line: Line) -> Result<Option<String>, Error> {
-        let row = line.claimed.then(|| self.row(id)).transpose()?;
-        Ok(row.and_then(|row| Some(format!("c:{id}={}", row.claim()?.digest_text()))))
-    }
 }
 
-fn state_line(id: EntryId, line: Line) -> Option<String> {
-    (line.phase != Phase::Unwritten).then(|| format!("e:{id}={:x}", line.state_hash))
+fn claim_line(id: EntryId, row: &Row) -> Option<String> {
+    row.take.as_ref().filter(|take| !take.seal.is_empty()).map(|take| format!("c:{id}={}", take.claim.digest_text()))
+}
+
+fn state_line(id: EntryId, row: &Row) -> Option<String> {
+    row.state_hash().map(|hash| format!("e:{id}={hash:x}"))
 }

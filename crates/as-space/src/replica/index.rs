@@ -7,11 +7,11 @@ use std::hash::{BuildHasher, Hash};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use as_wire::payload::Value;
-use as_wire::space::Record;
 use as_wire::{EntryId, Millis, Wire};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::tags::{CAUSE_TAG, PRIORITY_TAG, RESERVED, TASK_TAG};
+use crate::item::{Record};
+use crate::tags::{PRIORITY_TAG, RESERVED, TASK_TAG};
 use crate::template::{Decimal, Operand, Pattern, Test, value_text};
 
 /// How much of a text value its key holds, in UTF-16 units.
@@ -38,7 +38,8 @@ enum Key {
 #[derive(Debug)]
 pub(crate) struct Index {
     fields: Vec<String>,
-    /// For types, tags and equality.
+    types: FxHashMap<String, BTreeSet<Order>>,
+    /// For tags and equality.
     terms: BTreeSet<(u64, Order)>,
     /// For ranges over declared fields.
     values: BTreeSet<(u64, Key, Order)>,
@@ -60,7 +61,7 @@ impl Order {
 
 impl Index {
     pub(crate) fn new(fields: Vec<String>) -> Self {
-        Self { fields, terms: BTreeSet::new(), values: BTreeSet::new() }
+        Self { fields, types: FxHashMap::default(), terms: BTreeSet::new(), values: BTreeSet::new() }
     }
 
     /// Adds a record or removes it. Its postings are worked out each time, so none are kept per entry.
@@ -69,7 +70,11 @@ impl Index {
             _ = if present { postings.insert(posting) } else { postings.remove(&posting) };
         }
         let (schema, order) = (record.schema.as_str(), Order::of(record));
-        set(&mut self.terms, (hash(schema), order), available);
+        match self.types.get_mut(schema) {
+            Some(all) if !available && all.len() == 1 => _ = self.types.remove(schema),
+            Some(all) => set(all, order, available),
+            None => _ = self.types.insert(schema.into(), [order].into()),
+        }
         for (key, value) in &record.tags {
             for term in [tag_term(schema, key, None), tag_term(schema, key, Some(value))].into_iter().flatten() {
                 set(&mut self.terms, (term, order), available);
@@ -125,7 +130,8 @@ impl Index {
             return found.into_iter().collect();
         }
         if terms.is_empty() {
-            terms.push(hash(schema));
+            let all = self.types.get(schema).into_iter().flat_map(|all| all.range((Excluded(after), Unbounded)));
+            return all.take(limit).copied().collect();
         }
         std::iter::successors(Some(after), |&last| self.next_in_all(&terms, last)).skip(1).take(limit).collect()
     }
@@ -198,9 +204,9 @@ impl Key {
     }
 }
 
-/// Postings for the fabric's other tags, or for the mere presence of these, would only take memory.
+/// Postings for the fabric's other tags, or for the mere presence of this one, would only take memory.
 fn tag_term(schema: &str, key: &str, value: Option<&String>) -> Option<u64> {
-    let useful = !key.starts_with(RESERVED) || value.is_some() && [CAUSE_TAG, TASK_TAG].contains(&key);
+    let useful = !key.starts_with(RESERVED) || value.is_some() && key == TASK_TAG;
     useful.then(|| hash((schema, "tag", key, value)))
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use as_wire::space::Record;
 use as_wire::{EntryId, Millis, sha256};
 
 use super::Order;
+use crate::item::{Record};
 use crate::tags::{BATCH_TAG, KEY_TAG, RETRY_TAG};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,9 +39,16 @@ impl Link {
 impl Links {
     /// Notes a new record, and gives the entries that it shows to be duplicates.
     pub(crate) fn add(&mut self, record: &Record) -> Vec<EntryId> {
-        self.0.extend(of(record).map(|link| ((link, Order::by_age(record)), record.lease.expires)));
+        if record.tags.is_empty() {
+            return Vec::new();
+        }
+        self.0.extend(of(record).map(|link| ((link, Order::by_age(record)), record.expires)));
         let twins = Link::identity(record).into_iter().flat_map(|link| self.originals(link));
         twins.filter(|(id, original, _)| id != original).map(|(id, ..)| id).collect()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(crate) fn remove(&mut self, record: &Record) {

@@ -4,61 +4,64 @@
 //! store.
 
 mod digest;
+mod export;
+mod filing;
 mod index;
 mod links;
+mod log;
 mod outcomes;
-mod row;
-mod rows;
 mod shard;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use as_identity::Unverified;
 use as_store::{Batch, Store};
-use as_wire::space::{Delta, Record};
-use as_wire::{Bytes, EntryId, GroupId, Millis, SpaceId, Symbol, Wire};
-use serde::Serialize;
+use as_wire::{Bytes, EntryId, GroupId, Millis, SpaceId, Symbol};
+use rustc_hash::FxHashMap;
 
 pub(crate) use self::digest::FRAME_ROOM;
+pub use self::filing::Counts;
+use self::filing::Timers;
+pub(crate) use self::filing::{Change, Phase};
 use self::index::Index;
 pub(crate) use self::index::Order;
 pub(crate) use self::links::Link;
 use self::links::Links;
+pub(crate) use self::log::Shelf;
+use self::log::{Log, Place, damaged};
 use self::outcomes::Outcomes;
 pub(crate) use self::outcomes::ordered;
-pub(crate) use self::row::{RELEASE_BID, Row};
-use self::rows::Rows;
-pub(crate) use self::rows::scan;
 use self::shard::Shard;
-use crate::check::{Checked, Checks, Item, MAX_CLAIM};
+use crate::check::{Arrival, Checked, Checks, Origin};
+use crate::item::{Item, Record, Row};
+use crate::pack::Pack;
+use crate::tags::CAUSE_TAG;
 use crate::template::Pattern;
 use crate::{Error, Refused};
 
-/// The most timers that one sweep handles, so that a mass expiry does not hold up the rest.
-const SWEEP: usize = 1024;
 const MAX_CHAIN: usize = 4096;
 /// A scan empties the cache whenever it passes this size.
-const SCAN_CACHE_BYTES: usize = 32 << 20;
+const SCAN_CACHE_BYTES: usize = 16 << 20;
+/// What a cached row takes beside the pack that it came in.
+const ROW_BYTES: usize = 512;
 
 /// One space's entries, claims and indexes, with no network and no clock.
 ///
 /// [`Spaces`](crate::Spaces) runs these. Use one directly to judge deltas, as a conformance check does.
 pub struct Replica {
-    id: SpaceId,
-    rows: Rows,
+    log: Log,
     ledger: BTreeMap<EntryId, Line>,
+    /// The rows in use.
+    cache: FxHashMap<EntryId, Row>,
+    /// Cached rows that are seldom looked at again, whose memory is best reused while it is warm.
+    finished: Vec<EntryId>,
     /// The sum of the ledger's marks.
     sum: u64,
     index: Index,
     outcomes: Outcomes,
     links: Links,
     shard: Option<Shard>,
-    /// Live entries, by when their lease or claim lapses.
-    due: BTreeSet<(Millis, EntryId)>,
-    /// All others, by when their last lease ended.
-    graves: BTreeSet<(Millis, EntryId)>,
-    longest_lease: Millis,
+    timers: Timers,
     counts: BTreeMap<Symbol, Counts>,
     changes: Vec<Change>,
     /// Blocks that an entry has come to name, or names no longer.
@@ -66,97 +69,32 @@ pub struct Replica {
     digest: Option<Bytes>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 struct Line {
-    /// Stands for the signed state and claim in range sync.
+    /// See [`Row::mark`].
     mark: u64,
-    /// Its key in `due` or `graves`.
-    at: Millis,
-    state_hash: u32,
+    /// Of its record, its status and its take.
+    places: [Place; 3],
     phase: Phase,
-    claimed: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Phase {
-    /// Unknown, or known only by a claim.
-    Unwritten,
-    Available,
-    Claimed,
-    /// Delayed, or released and waiting for its retry.
-    Waiting,
-    /// Its result is here, and its completion is on the way.
-    Answered,
-    Completed,
-    Superseded,
-    Withdrawn,
-    Expired,
-    /// Outside the shard.
-    Outside,
-}
-
-/// How an entry moved.
-#[derive(Debug, Clone)]
-pub(crate) struct Change {
-    pub(crate) id: EntryId,
-    pub(crate) row: Row,
-    pub(crate) from: Phase,
-    pub(crate) to: Phase,
-    /// A different take holds it now.
-    pub(crate) retaken: bool,
-}
-
-/// How many entries of one type are in each state.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Counts {
-    /// Can be read and taken.
-    pub available: u64,
-    /// Being worked on.
-    pub claimed: u64,
-    /// Delayed, or waiting for another attempt.
-    pub waiting: u64,
-    /// Completed, and not yet collected.
-    pub completed: u64,
-    /// Withdrawn, expired or superseded, and not yet collected.
-    pub ended: u64,
-}
-
-impl Phase {
-    pub(crate) fn is_live(self) -> bool {
-        matches!(self, Self::Available | Self::Claimed | Self::Waiting)
-    }
+    /// Some result names it as its task.
+    answered: bool,
 }
 
 impl Replica {
     /// An empty replica of the group's space called `name`, which indexes `fields`.
     pub fn new(store: Arc<dyn Store>, group: &GroupId, name: &str, fields: Vec<String>) -> Self {
-        Self {
-            id: group.space(name),
-            rows: Rows::new(store, group, name),
-            ledger: BTreeMap::new(),
-            sum: 0,
-            index: Index::new(fields),
-            outcomes: Outcomes::default(),
-            links: Links::default(),
-            shard: None,
-            due: BTreeSet::new(),
-            graves: BTreeSet::new(),
-            longest_lease: 0,
-            counts: BTreeMap::new(),
-            changes: Vec::new(),
-            block_uses: Vec::new(),
-            digest: None,
-        }
+        Self::on(Shelf::new(store, group, None), name, fields)
     }
 
-    /// Checks one encoded delta and merges it. Says whether it changed anything.
-    pub fn accept(&mut self, delta: &Bytes, now: Millis) -> Result<bool, Error> {
-        let mut checks = Checks::default();
-        self.vet(decode(delta)?, &mut checks, now)?;
-        let changed = checks.verify().pop().map_or(Ok(false), |verdict| self.merge(&verdict?, now));
+    /// Checks one rumor's payload, a delta or a pack, and merges it. Says whether it changed anything.
+    pub fn accept(&mut self, payload: &Bytes, now: Millis) -> Result<bool, Error> {
+        let (mut checks, mut changed) = (Checks::default(), false);
+        self.vet(Arrival::decode(payload)?, &mut checks, now)?;
+        for checked in checks.verify().pop().transpose()?.iter().flatten() {
+            changed |= self.merge(checked, now)?;
+        }
         self.changes.clear();
-        changed
+        Ok(changed)
     }
 
     /// How many entries of each type are in each state.
@@ -164,82 +102,66 @@ impl Replica {
         &self.counts
     }
 
-    /// Queues an item's checks, unless it could change nothing. Says whether it did.
-    pub(crate) fn vet(&mut self, mut item: Item, checks: &mut Checks, now: Millis) -> Result<bool, Error> {
-        let stored = self.row(item.id)?;
-        if item.completes() && item.claim.is_none() {
-            item.claim = stored.claim.clone();
+    pub(crate) fn on(shelf: Shelf, name: &str, fields: Vec<String>) -> Self {
+        let (ledger, cache, finished, sum, outcomes, links, shard) = Default::default();
+        let (timers, counts, changes, block_uses, digest) = Default::default();
+        let (log, index) = (Log::new(shelf, name), Index::new(fields));
+        Self { log, ledger, cache, finished, sum, index, outcomes, links, shard, timers, counts, changes, block_uses, digest }
+    }
+
+    /// Queues an arrival's checks, unless it could change nothing. Says whether it did.
+    pub(crate) fn vet(&mut self, arrival: Arrival, checks: &mut Checks, now: Millis) -> Result<bool, Error> {
+        let mut single = match arrival {
+            Arrival::Pack(pack) => return Ok(checks.add_pack(pack, self.id(), now).map(|()| true)?),
+            Arrival::Single(single) => single,
+        };
+        let stored = self.row(single.id)?;
+        if single.completes() && single.claim.is_none() {
+            single.claim = stored.take.as_ref().and_then(|take| take.signed());
         }
-        if self.join(&stored, &item)?.is_none() {
+        let item = single.to_item();
+        if self.join(&stored, &item.parts)?.is_none() {
             return Ok(false);
         }
-        checks.add(item, &stored, &self.id, now)?;
+        checks.add_single(&single, item, &stored, self.id(), now)?;
         Ok(true)
     }
 
     /// Merges an item, and says whether it changed anything.
     pub(crate) fn merge(&mut self, checked: &Checked, now: Millis) -> Result<bool, Error> {
-        let id = checked.item().id;
-        let old = self.row(id)?;
-        let Some(row) = self.join(&old, checked.item())? else { return Ok(false) };
-        self.note_leases(&row);
-        if !self.ledger.contains_key(&id) && self.is_collectable(row.ends(), now) {
+        let Item { id, parts } = checked.item();
+        let (line, old) = self.find(*id)?;
+        checked.fits(&old)?;
+        let Some(row) = self.join(&old, parts)? else { return Ok(false) };
+        self.timers.note_leases(&row);
+        if line.mark == 0 && self.timers.is_collectable(row.needed_until(), now) {
             return Ok(false);
         }
-        self.rows.set(id, &old, row.clone());
-        let retaken = row.claim().is_some_and(|new| old.claim().is_none_or(|old| !old.is_same_take(new)));
-        self.enter(id, row, old.state.is_none(), retaken, now).map(|()| true)
+        let changed = changed_parts(&old, &row);
+        let place = match checked.origin() {
+            Origin::Pack(pack, position) if !(changed[0] && row.is_outside()) => self.log.adopt(pack, *position),
+            Origin::OwnPack => self.log.append(*id, parts, true),
+            _ => self.log.append(*id, &only(&row, changed), false),
+        };
+        self.enter(*id, line, &old, row, place, now).map(|()| true)
     }
 
-    /// Takes in a row from the store.
-    pub(crate) fn load(&mut self, id: EntryId, row: Row, now: Millis) -> Result<(), Error> {
-        if row.is_outside() && row.record().is_some_and(|record| !self.excludes(record)) {
-            // The shard has grown. Forgotten, the entry is fetched again.
-            self.rows.set(id, &row, Row::default());
-            return Ok(());
-        }
-        self.note_leases(&row);
-        self.enter(id, row, true, false, now)?;
-        self.changes.clear();
-        Ok(())
-    }
-
-    /// Lapses leases and claims, and collects the entries that no replica can offer as live any more.
-    pub(crate) fn sweep(&mut self, now: Millis) -> Result<(), Error> {
-        for _ in 0..SWEEP {
-            if let Some(&(_, id)) = self.due.first().filter(|(at, _)| *at <= now) {
-                let row = self.row(id)?;
-                self.place(id, row, false, now);
-            } else if let Some(&(_, id)) = self.graves.first().filter(|(at, _)| self.is_collectable(*at, now)) {
-                let row = self.row(id)?;
-                self.ledger.remove(&id).into_iter().for_each(|line| self.file(id, line, &row, false));
-                if let Some(record) = row.record() {
-                    self.outcomes.remove(record);
-                    self.links.remove(record);
-                    self.block_uses.extend(record.payload_ref.clone().map(|cid| (cid, false)));
-                }
-                self.rows.set(id, &row, Row::default());
-            } else {
-                break;
+    /// Takes in a pack from the store.
+    pub(crate) fn load(&mut self, number: u64, pack: &Pack, now: Millis) -> Result<(), Error> {
+        for item in pack.items(&self.id().clone()) {
+            let (position, Item { id, mut parts }) = item.map_err(damaged)?;
+            // If the shard has grown, an entry that was outside it is fetched again.
+            parts.record.take_if(|record| record.is_outside() && !self.excludes(record));
+            let (line, old) = self.find(id)?;
+            if let Ok(Some(row)) = old.join(&parts) {
+                self.timers.note_leases(&row);
+                self.enter(id, line, &old, row, Place::new(number, position), now)?;
             }
         }
+        self.log.restore(number, pack.bytes().len());
+        self.changes.clear();
+        self.finished.clear();
         Ok(())
-    }
-
-    /// Undoes what has lapsed or come due after `now`, to which the time has been set back.
-    pub(crate) fn rewind(&mut self, now: Millis) -> Result<(), Error> {
-        let timed = self.ledger.iter().filter(|(_, line)| matches!(line.phase, Phase::Available | Phase::Expired));
-        for id in timed.map(|(&id, _)| id).collect::<Vec<_>>() {
-            let row = self.row(id)?;
-            self.place(id, row, false, now);
-        }
-        Ok(())
-    }
-
-    /// When [`sweep`](Self::sweep) next has something to do.
-    pub(crate) fn next_sweep(&self) -> Option<Millis> {
-        let collection = self.graves.first().map(|(at, _)| at.saturating_add(2 * self.longest_lease));
-        self.due.first().map(|(at, _)| *at).into_iter().chain(collection).min()
     }
 
     pub(crate) fn poll_changes(&mut self) -> Vec<Change> {
@@ -250,13 +172,19 @@ impl Replica {
         std::mem::take(&mut self.block_uses)
     }
 
+    /// Signs the items that this peer has merged for signing in batches, and gives their packs.
+    pub(crate) fn poll_packs(&mut self) -> Vec<Bytes> {
+        self.log.poll_packs()
+    }
+
     /// Adds what has changed to a batch for the store.
-    pub(crate) fn drain_changes(&mut self, batch: &mut Batch) {
-        self.rows.drain_changes(batch);
+    pub(crate) fn drain_changes(&mut self, batch: &mut Batch) -> Result<(), Error> {
+        self.finished.drain(..).for_each(|id| _ = self.cache.remove(&id));
+        Ok(self.log.drain_changes(batch)?)
     }
 
     pub(crate) fn id(&self) -> &SpaceId {
-        &self.id
+        self.log.space()
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -264,34 +192,35 @@ impl Replica {
     }
 
     pub(crate) fn row(&mut self, id: EntryId) -> Result<Row, Error> {
-        if self.rows.cached_bytes() > SCAN_CACHE_BYTES {
-            self.rows.clear_cache();
-        }
-        Ok(if self.ledger.contains_key(&id) { self.rows.get(id)? } else { Row::default() })
-    }
-
-    /// All that is known of an entry, as one delta.
-    pub(crate) fn delta(&mut self, id: EntryId) -> Result<Bytes, Error> {
-        self.row(id).map(|row| Delta::encode(row.state.as_deref(), row.claim.as_deref()))
-    }
-
-    /// The deltas of an entry's results, and then its own.
-    pub(crate) fn deltas(&mut self, id: EntryId) -> Result<Vec<Bytes>, Error> {
-        self.with_results(id).into_iter().map(|id| self.delta(id)).collect()
+        self.cache.get(&id).cloned().map_or_else(|| self.find(id).map(|(_, row)| row), Ok)
     }
 
     pub(crate) fn phase(&self, id: EntryId) -> Phase {
-        self.ledger.get(&id).map_or(Phase::Unwritten, |line| line.phase)
+        self.line(id).phase
+    }
+
+    /// What stands for all that is known of an entry; zero if nothing is.
+    pub(crate) fn mark(&self, id: EntryId) -> u64 {
+        self.line(id).mark
     }
 
     /// See [`Index::candidates`].
-    pub(crate) fn candidates(&self, pattern: &Pattern, after: Order, limit: usize) -> Vec<Order> {
-        self.index.candidates(pattern, after, limit)
+    pub(crate) fn candidates(&mut self, pattern: &Pattern, after: Order, limit: usize) -> Result<Vec<Order>, Error> {
+        let Some(cause) = pattern.tags.iter().find_map(|test| test.value.as_ref().filter(|_| test.key == CAUSE_TAG)) else {
+            return Ok(self.index.candidates(pattern, after, limit));
+        };
+        let mut found = Vec::new();
+        for id in cause.parse().map(|task| self.results(task)).unwrap_or_default() {
+            found.extend(self.row(id)?.record().map(Order::of).filter(|_| self.phase(id) == Phase::Available));
+        }
+        found.retain(|&order| order > after);
+        found.sort_unstable();
+        Ok(found)
     }
 
     /// The results of a task that count.
     pub(crate) fn results(&self, task: EntryId) -> Vec<EntryId> {
-        self.outcomes.standing(task).filter(|&id| self.phase(id) != Phase::Outside).collect()
+        self.outcomes.standing(task).filter(|&id| self.shard.is_none() || self.phase(id) != Phase::Outside).collect()
     }
 
     /// The entry that a record is a duplicate of.
@@ -307,7 +236,7 @@ impl Replica {
     /// The task whose outcome is this one's: itself, the one that it duplicates, or its latest retry.
     pub(crate) fn head(&mut self, mut task: EntryId) -> Result<EntryId, Error> {
         // Members choose the links, so they may run in a circle.
-        for _ in 0..MAX_CHAIN {
+        for _ in 0..if self.links.is_empty() { 0 } else { MAX_CHAIN } {
             let next = match self.phase(task) {
                 Phase::Superseded => self.row(task)?.record().and_then(|record| self.original(record)),
                 phase if phase.is_live() || self.outcomes.has_real_result(task) => None,
@@ -319,137 +248,94 @@ impl Replica {
         Ok(task)
     }
 
-    /// What stands for all that is known of an entry; zero if nothing is.
-    pub(crate) fn mark(&self, id: EntryId) -> u64 {
-        self.ledger.get(&id).map_or(0, |line| line.mark)
-    }
-
-    /// An entry after its results, which is the order in which they must reach another replica.
-    pub(crate) fn with_results(&self, id: EntryId) -> Vec<EntryId> {
-        self.outcomes
-            .results_of(id)
-            .chain([id])
-            .filter(|&id| self.mark(id) != 0 && self.phase(id) != Phase::Outside)
-            .collect()
-    }
-
-    /// Each entry from `low` to `high`, with the mark that stands for what is known of it.
-    pub(crate) fn marks(&self, low: EntryId, high: EntryId) -> impl Iterator<Item = (EntryId, u64)> + Clone {
-        self.ledger.range(low..=high.max(low)).map(|(&id, line)| (id, line.mark))
-    }
-
-    /// The sum of those marks.
-    pub(crate) fn sum(&self, low: EntryId, high: EntryId) -> u64 {
-        if (low, high) == (EntryId::MIN, EntryId::MAX) {
-            return self.sum;
-        }
-        self.marks(low, high).fold(0, |sum, (_, mark)| sum.wrapping_add(mark))
-    }
-
     pub(crate) fn cached_bytes(&self) -> usize {
-        self.rows.cached_bytes()
+        self.log.passed_bytes() + ROW_BYTES * self.cache.len()
     }
 
     pub(crate) fn clear_cache(&mut self) {
-        self.rows.clear_cache();
+        self.cache = FxHashMap::default();
+        self.log.clear_cache();
     }
 
-    fn join(&self, row: &Row, item: &Item) -> Result<Option<Row>, Refused> {
-        let excluded = row.state.is_none() && item.state.as_ref().is_some_and(|state| self.excludes(&state.record));
-        if excluded || row.is_outside() { row.join(&item.without_payload()) } else { row.join(item) }
+    fn line(&self, id: EntryId) -> Line {
+        self.ledger.get(&id).copied().unwrap_or_default()
     }
 
-    /// Places a row, and if its record is new, the task and the rivals that it bears on.
-    fn enter(&mut self, id: EntryId, row: Row, new_record: bool, retaken: bool, now: Millis) -> Result<(), Error> {
-        let record = row.record().filter(|_| new_record);
-        self.block_uses.extend(record.and_then(|record| record.payload_ref.clone()).map(|cid| (cid, true)));
-        let (task, losers) = record.and_then(|record| self.outcomes.add(record)).unzip();
-        let duplicates = self.outcomes.supersede(record.map(|record| self.links.add(record)).unwrap_or_default());
-        self.place(id, row, retaken, now);
-        for other in losers.into_iter().flatten().chain(duplicates).filter(|&other| other != id) {
-            let row = self.row(other)?;
-            self.place(other, row, false, now);
+    fn find(&mut self, id: EntryId) -> Result<(Line, Row), Error> {
+        let line = self.line(id);
+        if let Some(row) = self.cache.get(&id) {
+            return Ok((line, row.clone()));
         }
-        let Some(task) = task else { return Ok(()) };
-        let phase = self.phase(task);
-        if phase.is_live() {
-            let row = self.row(task)?;
-            self.place(task, row, false, now);
-        } else {
-            self.changes.push(Change { id: task, row: Row::default(), from: phase, to: phase, retaken: false });
+        if self.cached_bytes() > SCAN_CACHE_BYTES {
+            self.clear_cache();
         }
-        Ok(())
+        let (mut row, mut last) = (Row::default(), (Place::default(), Row::default()));
+        for (part, place) in line.places.into_iter().enumerate().filter(|(_, place)| *place != Place::default()) {
+            if place != last.0 {
+                last = (place, self.log.read(place)?.parts);
+            }
+            match part {
+                0 => row.record = last.1.record.take(),
+                1 => (row.status, row.merged) = (last.1.status.take(), last.1.merged.take()),
+                _ => row.take = last.1.take.take(),
+            }
+        }
+        if line.mark != 0 {
+            self.cache.insert(id, row.clone());
+        }
+        Ok((line, row))
     }
 
-    /// Files a row under the phase that it is in at `now`.
-    fn place(&mut self, id: EntryId, row: Row, retaken: bool, now: Millis) {
-        let (expires, claimed_until, due) = (row.expires(), row.claimed_until(), row.due());
-        let phase = match row.claim() {
-            _ if row.state.is_none() => Phase::Unwritten,
-            _ if row.is_outside() => Phase::Outside,
-            _ if self.outcomes.is_superseded(id) => Phase::Superseded,
-            _ if row.is_completed() => Phase::Completed,
-            _ if self.outcomes.results_of(id).next().is_some() => Phase::Answered,
-            _ if row.is_withdrawn() => Phase::Withdrawn,
-            Some(claim) if now < claim.expires && claim.bid == RELEASE_BID => Phase::Waiting,
-            Some(claim) if now < claim.expires => Phase::Claimed,
-            None if now < due.min(expires) => Phase::Waiting,
-            _ if now < expires => Phase::Available,
-            _ => Phase::Expired,
-        };
-        let at = match phase {
-            Phase::Claimed | Phase::Waiting => row.claim().map_or(due.min(expires), |_| claimed_until),
-            _ => row.ends(),
-        };
-        let (state, claim) = row.marks();
-        let line =
-            Line { mark: state ^ claim.rotate_left(32), at, state_hash: row.state_hash(), phase, claimed: claim != 0 };
-
-        let old = self.ledger.insert(id, line);
-        old.into_iter().for_each(|old| self.file(id, old, &row, false));
-        self.file(id, line, &row, true);
-        self.changes.push(Change { id, row, from: old.map_or(Phase::Unwritten, |old| old.phase), to: phase, retaken });
-    }
-
-    /// Enters a line in the sum, the timers, the index and the counts, or takes it out of them.
-    fn file(&mut self, id: EntryId, line: Line, row: &Row, enter: bool) {
-        self.digest = None;
-        self.sum = self.sum.wrapping_add(if enter { line.mark } else { line.mark.wrapping_neg() });
-        let timers = if line.phase.is_live() { &mut self.due } else { &mut self.graves };
-        _ = if enter { timers.insert((line.at, id)) } else { timers.remove(&(line.at, id)) };
-
-        let Some(record) = row.record().filter(|_| !matches!(line.phase, Phase::Unwritten | Phase::Outside)) else {
-            return;
-        };
-        if line.phase == Phase::Available {
-            self.index.set(record, enter);
-        }
-        let counts = self.counts.entry(record.schema.clone()).or_default();
-        let count = match line.phase {
-            Phase::Available => &mut counts.available,
-            Phase::Claimed => &mut counts.claimed,
-            Phase::Waiting => &mut counts.waiting,
-            Phase::Answered | Phase::Completed => &mut counts.completed,
-            _ => &mut counts.ended,
-        };
-        *count = if enter { *count + 1 } else { *count - 1 };
-        if *counts == Counts::default() {
-            self.counts.remove(&record.schema);
+    fn join(&self, row: &Row, new: &Row) -> Result<Option<Row>, Refused> {
+        let excluded = |record: &&Record| row.is_outside() || row.record.is_none() && self.excludes(record);
+        match new.record().filter(excluded) {
+            Some(record) => row.join(&Row { record: Some(Arc::new(record.without_payload())), ..new.clone() }),
+            None => row.join(new),
         }
     }
 
-    fn note_leases(&mut self, row: &Row) {
-        let written = row.state.as_ref().map(|state| state.lease.expires.saturating_sub(state.lease_stamp.millis));
-        let taken = row.claim().map(|claim| claim.expires.saturating_sub(claim.stamp.millis));
-        self.longest_lease = self.longest_lease.max(written.max(taken).unwrap_or(0).min(MAX_CLAIM));
-    }
-
-    fn is_collectable(&self, ended: Millis, now: Millis) -> bool {
-        now >= ended.saturating_add(2 * self.longest_lease)
+    /// Files a row whose new parts are at `place`; and if its record is new, the task and the rivals that it bears on.
+    fn enter(&mut self, id: EntryId, line: Line, old: &Row, row: Row, place: Place, now: Millis) -> Result<(), Error> {
+        let mut next = line;
+        for (at, _) in next.places.iter_mut().zip(changed_parts(old, &row)).filter(|(_, changed)| *changed) {
+            self.log.shift(std::mem::replace(at, place), place);
+        }
+        next.answered |= line.mark == 0 && self.outcomes.results_of(id).next().is_some();
+        self.cache.insert(id, row.clone());
+        let (mut fallen, mut task) = (Vec::new(), None);
+        if let Some(record) = row.record().filter(|_| old.record.is_none()) {
+            self.block_uses.extend(record.payload_ref.clone().map(|cid| (cid, true)));
+            task = record.task();
+            if let Some(task) = task {
+                let rival = self.outcomes.standing(task).next();
+                let rival = rival.map(|rival| self.row(rival)).transpose()?;
+                fallen = self.outcomes.add(record, rival.as_ref().and_then(Row::record));
+            }
+            fallen.extend(self.outcomes.supersede(self.links.add(record)));
+        }
+        if task.is_some() || row.is_completed() {
+            self.finished.push(id);
+        }
+        self.file(id, next, old, row, now);
+        fallen.into_iter().filter(|&other| other != id).try_for_each(|other| self.refile(other, now))?;
+        task.map_or(Ok(()), |task| self.answer(task, now))
     }
 }
 
-/// Decodes a delta into a buffer of its own, so that keeping it does not keep the frame that it came in.
-pub(crate) fn decode(delta: &[u8]) -> Result<Item, Refused> {
-    Item::of(Delta::from_bytes(&Bytes::copy_from_slice(delta)).map_err(Unverified::from)?)
+/// Whether the record, the status and the take have been replaced.
+fn changed_parts(old: &Row, new: &Row) -> [bool; 3] {
+    fn differ<T>(old: &Option<Arc<T>>, new: &Option<Arc<T>>) -> bool {
+        old.as_ref().map(Arc::as_ptr) != new.as_ref().map(Arc::as_ptr)
+    }
+    let status = differ(&old.status, &new.status) || differ(&old.merged, &new.merged);
+    [differ(&old.record, &new.record), status, differ(&old.take, &new.take)]
+}
+
+fn only(row: &Row, [record, status, take]: [bool; 3]) -> Row {
+    Row {
+        record: row.record.as_ref().filter(|_| record).cloned(),
+        status: row.status.as_ref().filter(|_| status).cloned(),
+        merged: row.merged.as_ref().filter(|_| status).cloned(),
+        take: row.take.as_ref().filter(|_| take).cloned(),
+    }
 }

@@ -6,41 +6,30 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use as_wire::space::Record;
-use as_wire::{EntryId, Stamp};
+use as_wire::EntryId;
 
-use crate::tags::{CAUSE_TAG, CLAIM_TAG};
+use crate::item::Record;
 use crate::{Cancellation, DeadLetter, Entry};
-
-/// A real result beats a dead letter or a cancellation; then the claim lattice decides.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    real: bool,
-    epoch: i64,
-    bid: Reverse<i64>,
-    stamp: Reverse<Stamp>,
-}
 
 #[derive(Debug, Default)]
 pub(crate) struct Outcomes {
-    /// By task, then result.
-    results: BTreeMap<(EntryId, EntryId), Rank>,
+    /// By task, then result: whether it is a real one.
+    results: BTreeMap<(EntryId, EntryId), bool>,
     superseded: BTreeSet<EntryId>,
 }
 
 impl Outcomes {
-    /// Notes a new entry. If it is a result, gives its task and the entries that it leaves superseded.
-    pub(crate) fn add(&mut self, record: &Record) -> Option<(EntryId, Vec<EntryId>)> {
-        let (cause, rank) = link(record)?;
-        let standing = self.standing(cause).next().map(|id| rank.cmp(&self.results[&(cause, id)]));
-        let losers = match standing {
-            _ if self.is_superseded(cause) => vec![record.id],
+    /// Notes a new result, given one of those that stand for its task. Gives the entries that it leaves superseded.
+    pub(crate) fn add(&mut self, record: &Record, rival: Option<&Record>) -> Vec<EntryId> {
+        let Some(task) = record.task() else { return Vec::new() };
+        let losers = match rival.map(|rival| rank(record).cmp(&rank(rival))) {
+            _ if self.is_superseded(task) => vec![record.id],
             Some(std::cmp::Ordering::Less) => vec![record.id],
-            Some(std::cmp::Ordering::Greater) => self.standing(cause).collect(),
+            Some(std::cmp::Ordering::Greater) => self.standing(task).collect(),
             _ => Vec::new(),
         };
-        self.results.insert((cause, record.id), rank);
-        Some((cause, self.supersede(losers)))
+        self.results.insert((task, record.id), is_real(record));
+        self.supersede(losers)
     }
 
     /// Supersedes entries and all that descends from them. Gives those that stood until now.
@@ -57,7 +46,7 @@ impl Outcomes {
 
     pub(crate) fn remove(&mut self, record: &Record) {
         self.superseded.remove(&record.id);
-        link(record).map(|(cause, _)| self.results.remove(&(cause, record.id)));
+        record.task().map(|task| self.results.remove(&(task, record.id)));
     }
 
     pub(crate) fn is_superseded(&self, id: EntryId) -> bool {
@@ -65,12 +54,12 @@ impl Outcomes {
     }
 
     pub(crate) fn has_real_result(&self, task: EntryId) -> bool {
-        self.standing(task).any(|result| self.results[&(task, result)].real)
+        self.standing(task).any(|result| self.results[&(task, result)])
     }
 
     /// Every result of a task.
     pub(crate) fn results_of(&self, task: EntryId) -> impl Iterator<Item = EntryId> {
-        self.results.range((task, EntryId::MIN)..=(task, EntryId::MAX)).map(|((_, result), _)| *result)
+        self.results.range((task, EntryId::MIN)..).map_while(move |(&(of, result), _)| (of == task).then_some(result))
     }
 
     /// The results of a task that count.
@@ -79,22 +68,17 @@ impl Outcomes {
     }
 }
 
-fn link(record: &Record) -> Option<(EntryId, Rank)> {
-    let cause = record.tags.get(CAUSE_TAG)?.parse().ok()?;
-    // A worker in another language may name the task and not the claim. Its results rank last, and together.
-    let unnamed = || Some((0, 0.0, Stamp { millis: 0, counter: 0, node: record.issuer.peer().into() }));
-    let (epoch, bid, stamp) = record.tags.get(CLAIM_TAG).map_or_else(unnamed, |text| claim(text))?;
-    let real = ![DeadLetter::SCHEMA, Cancellation::SCHEMA].contains(&record.schema.as_str());
-    Some((cause, Rank { real, epoch, bid: Reverse(ordered(bid)), stamp: Reverse(stamp) }))
+/// A real result beats a dead letter or a cancellation; then the claim lattice decides.
+fn rank(record: &Record) -> impl Ord {
+    record.cause.as_ref().map(|it| (is_real(record), it.epoch, Reverse(ordered(it.bid)), Reverse(&it.stamp)))
+}
+
+fn is_real(record: &Record) -> bool {
+    ![DeadLetter::SCHEMA, Cancellation::SCHEMA].contains(&record.schema.as_str())
 }
 
 /// An integer for each bid, in the order that `f64::total_cmp` gives.
 pub(crate) fn ordered(bid: f64) -> i64 {
     let bits = bid.to_bits().cast_signed();
     if bits < 0 { bits ^ i64::MAX } else { bits }
-}
-
-fn claim(text: &str) -> Option<(i64, f64, Stamp)> {
-    let mut parts = text.splitn(3, ':');
-    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
 }

@@ -2,15 +2,12 @@
 //!
 //! An entry outside the shard is kept without its payload, so that digests and range sync do not offer it again.
 
-use std::sync::Arc;
-
-use as_wire::space::{Record, State};
-use as_wire::{Kept, PeerId};
+use as_wire::PeerId;
 
 use super::{Phase, Replica};
-use crate::check::Item;
+use crate::item::Record;
 use crate::dispatch::TagTest;
-use crate::tags::{CAUSE_TAG, is_own_type};
+use crate::tags::is_own_type;
 
 #[derive(Debug)]
 pub(super) struct Shard {
@@ -26,20 +23,16 @@ impl Replica {
 
     pub(super) fn excludes(&self, record: &Record) -> bool {
         self.shard.as_ref().is_some_and(|Shard { me, tags }| {
-            let cause = record.tags.get(CAUSE_TAG).and_then(|task| task.parse().ok());
             let needed =
-                cause.is_some_and(|task| self.phase(task) != Phase::Outside) || is_own_type(record.schema.as_str());
+                record.task().is_some_and(|task| self.phase(task) != Phase::Outside) || is_own_type(record.schema.as_str());
             !needed && record.issuer.peer() != *me && !tags.iter().all(|test| test.holds(record))
         })
     }
 }
 
-impl Item {
+impl Record {
+    /// It shares no memory with the pack that it came in.
     pub(super) fn without_payload(&self) -> Self {
-        let strip = |state: &Arc<Kept<State>>| {
-            let record = Record { payload: None, payload_ref: None, ..state.record.clone() };
-            Arc::new(Kept::new(State { record, ..State::clone(state) }))
-        };
-        Self { state: self.state.as_ref().map(strip), ..self.clone() }
+        Self { payload: None, payload_ref: None, ..self.clone() }
     }
 }

@@ -10,19 +10,19 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use as_wire::payload::{self, Value};
-use as_wire::space::Record;
 use as_wire::{Bytes, EntryId, Wire};
 use serde::Serialize;
 
 pub use self::clause::Clause;
 pub(crate) use self::clause::{Operand, Test, value_text};
 pub(crate) use self::decimal::Decimal;
+use crate::item::{Record};
 use crate::Entry;
 use crate::dispatch::TagTest;
 
 /// Selects entries by schema name, tags and top-level fields. Every condition must hold.
 ///
-/// The name, the tags and the fields that a space [indexes](crate::Settings::indexes) are looked up. Other fields
+/// The name, the tags and the fields that a space [indexes](crate::SpaceSettings::index) are looked up. Other fields
 /// are tested entry by entry.
 pub struct Template<T> {
     pub(crate) pattern: Arc<Pattern>,
@@ -239,6 +239,6 @@ impl TagTest {
     }
 
     pub(crate) fn holds(&self, record: &Record) -> bool {
-        record.tags.get(&self.key).is_some_and(|found| self.value.as_ref().is_none_or(|value| value == found))
+        record.tag(&self.key).is_some_and(|found| self.value.as_ref().is_none_or(|value| *value == found))
     }
 }

@@ -24,12 +24,13 @@ pub struct Job<T> {
     progress: Option<Value>,
     space: Space,
     claim: Claim,
+    batched: bool,
 }
 
 impl<T> Job<T> {
     pub(super) fn new(task: Found<T>, hold: &Hold) -> Self {
         let (progress, space, claim) = (hold.progress.clone(), hold.space.clone(), hold.claim.clone());
-        Self { task, attempt: hold.attempt(), epoch: hold.epoch(), progress, space, claim }
+        Self { task, attempt: hold.attempt(), epoch: hold.epoch(), progress, space, claim, batched: hold.is_batched() }
     }
 
     /// What an earlier attempt last [saved](Self::save).
@@ -41,7 +42,7 @@ impl<T> Job<T> {
     /// save is an entry on every replica, so save at the rate of steps that are costly to repeat.
     pub fn save<P: Serialize>(&self, progress: &P) -> impl Future<Output = Result<(), Error>> + use<T, P> {
         let (draft, space, claim) = (Value::of(progress), self.space.clone(), self.claim.clone());
-        let expires = self.task.expires;
+        let (expires, batched) = (self.task.expires, self.batched);
         async move {
             let mut draft = Draft::named(PROGRESS, &draft?)?;
             if draft.payload.len() > INLINE_BYTES {
@@ -49,7 +50,7 @@ impl<T> Job<T> {
             }
             draft.lease += space.signer.local.until(expires);
             draft.tags.insert(TASK_TAG.into(), claim.entry.to_string());
-            let results = vec![space.signer.write(draft, space.signer.local.stamp().await?)];
+            let results = vec![space.signer.write(draft, space.signer.local.stamp().await?, batched)];
             match space.ask(|reply| Operation::Complete { claim, results, completion: None, reply }).await {
                 // The other members have it all the same.
                 Err(error) if !error.is_unwritable() => Err(error),

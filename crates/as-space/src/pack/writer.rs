@@ -1,0 +1,59 @@
+//! Putting a pack together.
+
+use std::ops::Range;
+
+use as_identity::Identity;
+use as_wire::{AgentId, Bytes, EntryId, SpaceId, Symbol};
+use bytes::BufMut;
+
+use super::leaf::{self, Output};
+use super::tree::Tree;
+use super::{MAX_LEAVES, SIGNED, UNSIGNED, finish, signed_bytes};
+use crate::item::Row;
+
+/// Reading one item from the store reads its whole pack.
+const FULL_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub(crate) struct PackWriter {
+    names: Vec<Symbol>,
+    agents: Vec<AgentId>,
+    body: Vec<u8>,
+    leaves: Vec<(u8, Range<usize>)>,
+}
+
+impl PackWriter {
+    /// Adds an item, and gives its position.
+    pub(crate) fn add(&mut self, id: EntryId, parts: &Row) -> u8 {
+        let Self { names, agents, body, leaves } = self;
+        let position = leaves.len() as u8;
+        body.put_slice(&[position, 0, 0, 0, 0]);
+        let start = body.len();
+        leaf::write(Output { bytes: body, names, agents }, id, parts);
+        let length = (body.len() - start) as u32;
+        body[start - 4..start].copy_from_slice(&length.to_be_bytes());
+        leaves.push((position, start..body.len()));
+        position
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.leaves.len() == MAX_LEAVES || self.body.len() >= FULL_BYTES
+    }
+
+    pub(crate) fn finish(self, signer: Option<(&Identity, &SpaceId)>) -> Bytes {
+        let Self { names, agents, body, leaves } = self;
+        let mut bytes = vec![if signer.is_some() { SIGNED } else { UNSIGNED }];
+        bytes.put_u16(leaves.len() as u16);
+        leaf::put_table(&mut bytes, names.iter().map(Symbol::as_str));
+        leaf::put_table(&mut bytes, agents.iter().map(AgentId::as_str));
+        let proof = signer.map(|(identity, space)| {
+            let tree = Tree { bytes: &body, leaves: &leaves, count: leaves.len(), hashes: &[], wanted: &[] };
+            let (root, _) = tree.root().expect("every leaf is here");
+            (*identity.public_key(), identity.sign(&signed_bytes(space, &bytes, &root)))
+        });
+        bytes.reserve_exact(body.len() + 100);
+        bytes.put_u16(leaves.len() as u16);
+        bytes.put_slice(&body);
+        finish(bytes, &[], proof.as_ref())
+    }
+}

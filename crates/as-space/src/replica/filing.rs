@@ -1,0 +1,244 @@
+//! The phase that each entry is in, how time moves it on, and when it is collected.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+
+use as_wire::{EntryId, Millis};
+use serde::Serialize;
+
+use super::log::Place;
+use super::{Line, Replica};
+use crate::Error;
+use crate::check::MAX_CLAIM;
+use crate::item::{RELEASE_BID, Record, Row};
+
+/// The most timers that one sweep handles, so that a mass expiry does not hold up the rest.
+const SWEEP: usize = 4096;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// Unknown, or known only by a claim.
+    #[default]
+    Unwritten,
+    Available,
+    Claimed,
+    /// Delayed, or released and waiting for its retry.
+    Waiting,
+    /// Its result is here, and its completion is on the way.
+    Answered,
+    Completed,
+    Superseded,
+    Withdrawn,
+    Expired,
+    /// Outside the shard.
+    Outside,
+}
+
+/// How an entry moved.
+#[derive(Debug, Clone)]
+pub(crate) struct Change {
+    pub(crate) id: EntryId,
+    pub(crate) row: Row,
+    pub(crate) from: Phase,
+    pub(crate) to: Phase,
+    /// A different take holds it now.
+    pub(crate) retaken: bool,
+}
+
+/// How many entries of one type are in each state.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Can be read and taken.
+    pub available: u64,
+    /// Being worked on.
+    pub claimed: u64,
+    /// Delayed, or waiting for another attempt.
+    pub waiting: u64,
+    /// Completed, and not yet collected.
+    pub completed: u64,
+    /// Withdrawn, expired or superseded, and not yet collected.
+    pub ended: u64,
+}
+
+/// An entry's timer is left in a queue when the entry changes. It may then come early, and is set again.
+type Queue = BinaryHeap<Reverse<(Millis, EntryId)>>;
+
+#[derive(Default)]
+pub(super) struct Timers {
+    /// Claimed and waiting entries, by when that ends.
+    holds: BTreeSet<(Millis, EntryId)>,
+    /// Entries that have been live, by when their leases end.
+    leases: Queue,
+    /// All others, by when they were last needed.
+    graves: Queue,
+    longest_lease: Millis,
+}
+
+impl Phase {
+    pub(crate) fn is_live(self) -> bool {
+        matches!(self, Self::Available | Self::Claimed | Self::Waiting)
+    }
+
+    fn is_held(self) -> bool {
+        matches!(self, Self::Claimed | Self::Waiting)
+    }
+}
+
+impl Counts {
+    fn of(&mut self, phase: Phase) -> Option<&mut u64> {
+        match phase {
+            Phase::Unwritten | Phase::Outside => None,
+            Phase::Available => Some(&mut self.available),
+            Phase::Claimed => Some(&mut self.claimed),
+            Phase::Waiting => Some(&mut self.waiting),
+            Phase::Answered | Phase::Completed => Some(&mut self.completed),
+            Phase::Superseded | Phase::Withdrawn | Phase::Expired => Some(&mut self.ended),
+        }
+    }
+}
+
+impl Timers {
+    pub(super) fn note_leases(&mut self, row: &Row) {
+        let written = row.leased().map(|stamp| row.expires().saturating_sub(stamp.millis));
+        let taken = row.claim().map(|claim| claim.expires.saturating_sub(claim.stamp.millis));
+        self.longest_lease = self.longest_lease.max(written.max(taken).unwrap_or(0).min(MAX_CLAIM));
+    }
+
+    /// Whether no replica can offer as live any more an entry that was needed until then.
+    pub(super) fn is_collectable(&self, needed: Millis, now: Millis) -> bool {
+        now >= needed.saturating_add(2 * self.longest_lease)
+    }
+}
+
+impl Replica {
+    /// Lapses leases and claims, and collects entries.
+    pub(crate) fn sweep(&mut self, now: Millis) -> Result<(), Error> {
+        let horizon = now - 2 * self.timers.longest_lease;
+        for _ in 0..SWEEP {
+            if let Some(&(_, id)) = self.timers.holds.first().filter(|(at, _)| *at <= now) {
+                self.refile(id, now)?;
+            } else if let Some((at, id)) = pop_due(&mut self.timers.leases, now) {
+                let ends = if self.phase(id).is_live() { self.refile(id, now).and(self.row(id))?.ends() } else { at };
+                let queue = if ends > now { &mut self.timers.leases } else { &mut self.timers.graves };
+                queue.push(Reverse((ends, id)));
+            } else if let Some((_, id)) = pop_due(&mut self.timers.graves, horizon) {
+                self.collect(id, now)?;
+            } else {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// When [`sweep`](Self::sweep) next has something to do.
+    pub(crate) fn next_sweep(&self) -> Option<Millis> {
+        let Timers { holds, leases, graves, longest_lease } = &self.timers;
+        let collection = graves.peek().map(|grave| grave.0.0.saturating_add(2 * longest_lease));
+        [holds.first().map(|hold| hold.0), leases.peek().map(|lease| lease.0.0), collection].into_iter().flatten().min()
+    }
+
+    /// Undoes what has lapsed or come due after `now`, to which the time has been set back.
+    pub(crate) fn rewind(&mut self, now: Millis) -> Result<(), Error> {
+        let timed = self.ledger.iter().filter(|(_, line)| matches!(line.phase, Phase::Available | Phase::Expired));
+        timed.map(|(&id, _)| id).collect::<Vec<_>>().into_iter().try_for_each(|id| self.refile(id, now))
+    }
+
+    pub(super) fn refile(&mut self, id: EntryId, now: Millis) -> Result<(), Error> {
+        let (line, row) = self.find(id)?;
+        if line.mark != 0 {
+            self.file(id, line, &row.clone(), row, now);
+        }
+        Ok(())
+    }
+
+    /// Notes that a task has a new result.
+    pub(super) fn answer(&mut self, task: EntryId, now: Millis) -> Result<(), Error> {
+        let line = self.ledger.get_mut(&task).map(|line| (line.answered = true, line.phase).1);
+        match line.unwrap_or_default() {
+            phase if phase.is_live() || matches!(phase, Phase::Withdrawn | Phase::Expired) => self.refile(task, now)?,
+            phase => self.changes.push(Change { id: task, row: Row::default(), from: phase, to: phase, retaken: false }),
+        }
+        Ok(())
+    }
+
+    /// Files a row under the phase that it is in at `now`. Its `line` still has the phase and the mark of `old`.
+    pub(super) fn file(&mut self, id: EntryId, line: Line, old: &Row, row: Row, now: Millis) {
+        let (from, mark) = (line.phase, row.mark(id));
+        let to = match row.claim() {
+            _ if row.record.is_none() => Phase::Unwritten,
+            _ if row.is_outside() => Phase::Outside,
+            _ if self.outcomes.is_superseded(id) => Phase::Superseded,
+            _ if row.is_completed() => Phase::Completed,
+            _ if line.answered => Phase::Answered,
+            _ if row.is_withdrawn() => Phase::Withdrawn,
+            Some(claim) if now < claim.expires && claim.bid != RELEASE_BID => Phase::Claimed,
+            _ if now < row.held_until() => Phase::Waiting,
+            _ if now < row.expires() => Phase::Available,
+            _ => Phase::Expired,
+        };
+        self.ledger.insert(id, Line { mark, phase: to, ..line });
+        (self.sum, self.digest) = (self.sum.wrapping_add(mark).wrapping_sub(line.mark), None);
+
+        let Timers { holds, leases, graves, .. } = &mut self.timers;
+        if from.is_held() {
+            holds.remove(&(old.held_until(), id));
+        }
+        if to.is_held() {
+            holds.insert((row.held_until(), id));
+        }
+        if to.is_live() && (!from.is_live() || row.ends() < old.ends()) {
+            leases.push(Reverse((row.ends(), id)));
+        } else if line.mark == 0 {
+            graves.push(Reverse((row.needed_until(), id)));
+        }
+        row.record().inspect(|record| self.recount(record, from, to));
+        let retaken = row.claim().is_some_and(|new| old.claim().is_none_or(|old| !old.is_same_take(new)));
+        self.changes.push(Change { id, row, from, to, retaken });
+    }
+
+    fn collect(&mut self, id: EntryId, now: Millis) -> Result<(), Error> {
+        let (line, row) = self.find(id)?;
+        // While its record is in some pack that others keep, a restart would bring it back with its first lease.
+        let needed = row.needed_until().max(row.record().map_or(Millis::MIN, |record| record.expires));
+        if line.mark == 0 || line.phase.is_live() {
+            return Ok(());
+        } else if !self.timers.is_collectable(needed, now) {
+            self.timers.graves.push(Reverse((needed, id)));
+            return Ok(());
+        }
+        (_, _) = (self.ledger.remove(&id), self.cache.remove(&id));
+        (self.sum, self.digest) = (self.sum.wrapping_sub(line.mark), None);
+        line.places.into_iter().for_each(|place| self.log.shift(place, Place::default()));
+        if let Some(record) = row.record() {
+            self.recount(record, line.phase, Phase::Unwritten);
+            self.outcomes.remove(record);
+            self.links.remove(record);
+            self.block_uses.extend(record.payload_ref.clone().map(|cid| (cid, false)));
+        }
+        Ok(())
+    }
+
+    fn recount(&mut self, record: &Record, from: Phase, to: Phase) {
+        if (from == Phase::Available) != (to == Phase::Available) {
+            self.index.set(record, to == Phase::Available);
+        }
+        if !self.counts.contains_key(&record.schema) {
+            self.counts.insert(record.schema.clone(), Counts::default());
+        }
+        let counts = self.counts.get_mut(&record.schema).expect("it is there by now");
+        counts.of(from).into_iter().for_each(|count| *count -= 1);
+        counts.of(to).into_iter().for_each(|count| *count += 1);
+        if *counts == Counts::default() {
+            self.counts.remove(&record.schema);
+        }
+    }
+}
+
+fn pop_due(queue: &mut Queue, until: Millis) -> Option<(Millis, EntryId)> {
+    queue.peek().filter(|timer| timer.0.0 <= until)?;
+    if queue.capacity() > 4 * queue.len() {
+        queue.shrink_to(2 * queue.len());
+    }
+    queue.pop().map(|timer| timer.0)
+}
