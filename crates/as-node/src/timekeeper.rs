@@ -1,7 +1,7 @@
 //! The time by which a peer judges leases: steady whatever the system's clock does, and agreed with its members.
 //!
 //! A step of the system's clock is not followed, since it would lapse every running claim. A peer whose time differs
-//! from that of a member which has kept steady for longer takes that member's. And all of them drift, never by much
+//! from a member's takes that if more members share it, or as many and it has been steady for longer. And all of them drift, never by much
 //! in one lease, towards what most of their system clocks say.
 
 use std::collections::BTreeMap;
@@ -31,6 +31,8 @@ record! {
         system: Millis = "system",
         /// How long the sender has run without a step or a stall.
         unbroken: Millis = "unbroken",
+        /// How many of its members keep the same time.
+        company: i64 = "company",
     }
 }
 
@@ -44,12 +46,14 @@ pub(crate) struct Timekeeper {
     wakes: u64,
     /// Each member's system clock, and when it was read.
     members: BTreeMap<PeerId, (Millis, Millis)>,
+    /// The time that each of them keeps.
+    walls: BTreeMap<PeerId, Millis>,
 }
 
 impl Timekeeper {
     pub(crate) fn new(system: Millis, now: Millis) -> Self {
         let (system, members) = (system - now, BTreeMap::new());
-        Self { wall: system, system, ticked: now, unbroken_since: now, wakes: 0, members }
+        Self { wall: system, system, ticked: now, unbroken_since: now, wakes: 0, members, walls: BTreeMap::new() }
     }
 
     pub(crate) fn wall(&self, now: Millis) -> Millis {
@@ -69,6 +73,7 @@ impl Timekeeper {
         self.wakes(now);
         let step = system - now - std::mem::replace(&mut self.system, system - now);
         self.members.retain(|_, (_, read)| now - *read < READING_TTL);
+        self.walls.retain(|member, _| self.members.contains_key(member));
         let own = |clock: Millis| if (clock - self.system).abs() <= TOLERANCE { self.system } else { clock };
         let mut clocks: Vec<_> = self.members.values().map(|&(clock, _)| own(clock)).chain([self.system]).collect();
         clocks.sort_unstable();
@@ -80,7 +85,7 @@ impl Timekeeper {
 
     pub(crate) fn reading(&self, run: i64, echo: Option<Millis>, now: Millis) -> Reading {
         let (wall, system) = (self.wall(now), now + self.system);
-        Reading { run, sent: now, echo, wall, system, unbroken: now - self.unbroken_since }
+        Reading { run, sent: now, echo, wall, system, unbroken: now - self.unbroken_since, company: self.company() }
     }
 
     /// Takes in a member's answer. One that was slow to come says nothing.
@@ -89,9 +94,14 @@ impl Timekeeper {
         let then = asked.midpoint(now);
         self.note_member(from, reading.system, then);
         let wall = reading.wall.clamp(0, 1 << 53) - then;
-        if reading.unbroken > now - self.unbroken_since && (wall - self.wall).abs() > TOLERANCE {
+        self.walls.insert(from.clone(), wall);
+        if (reading.company, reading.unbroken) > (self.company(), now - self.unbroken_since) && (wall - self.wall).abs() > TOLERANCE {
             (self.wall, self.wakes) = (wall, self.wakes + 1);
         }
+    }
+
+    fn company(&self) -> i64 {
+        self.walls.values().filter(|&&wall| (wall - self.wall).abs() <= 2 * TOLERANCE).count() as i64
     }
 
     pub(crate) fn note_member(&mut self, member: &PeerId, system: Millis, now: Millis) {

@@ -15,7 +15,7 @@ use crate::engine::{Command, Operation, Taker, deadline};
 use crate::replica::Order;
 use crate::sign::{Own, Signer};
 use crate::spaces::Reply;
-use crate::taken::check_lease;
+use crate::taken::{Opened, check_lease};
 use crate::{Draft, Entry, Error, Found, Settings, Spaces, Subscription, Taken, Template, Written};
 
 /// The agent that a peer acts as until told otherwise.
@@ -204,13 +204,16 @@ impl Space {
         alone: bool,
     ) -> Result<Option<Taken<T>>, Error> {
         check_lease(lease)?;
-        let deadline = deadline(timeout);
+        let (deadline, mut unusable) = (deadline(timeout), Vec::new());
         loop {
-            let (space, pattern) = (self.clone(), template.pattern.clone());
+            let wanted = (!unusable.is_empty()).then(|| template.clone().except(unusable.iter().copied()));
+            let (space, pattern) = (self.clone(), wanted.as_ref().unwrap_or(template).pattern.clone());
             let take = |reply| Operation::Take(Box::new(Taker { space, pattern, lease, deadline, alone, reply }));
             let Some(grant) = self.ask(take).await? else { return Ok(None) };
-            if let Some(taken) = grant.open(template, lease).await? {
-                return Ok(Some(taken));
+            match grant.open(template, lease).await? {
+                Opened::Taken(taken) => return Ok(Some(taken)),
+                Opened::Unusable(entry) => unusable.push(entry),
+                Opened::Nothing => {}
             }
         }
     }

@@ -44,6 +44,8 @@ record! {
         open: Vec<Range> = "open",
         /// Some changes are on the partner's disk alone; this is how many ever were.
         lone: Option<i64> = "lone" optional,
+        /// The partner holds only some entries, so its silence on the others says nothing.
+        partial: Option<bool> = "partial" optional,
     }
 
     /// Entry ids from `low` to `high`, both included. In an ask it has a `sum` or `lines`.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use as_node::Departure;
 use as_wire::payload::Value;
 use as_wire::space::{Claim};
-use as_wire::{Millis, Wire, millis};
+use as_wire::{EntryId, Millis, Wire, millis};
 use tokio_util::sync::CancellationToken;
 
 use crate::item::{Row};
@@ -43,6 +43,13 @@ pub struct Hold {
 /// A take on its way to its caller. If it never arrives, it is handed back.
 pub(crate) struct Grant(Option<Hold>, Option<Departure>);
 
+pub(crate) enum Opened<T> {
+    Taken(Taken<T>),
+    /// Its block is not what the taker can use.
+    Unusable(EntryId),
+    Nothing,
+}
+
 impl Grant {
     pub(crate) fn new(
         space: Space,
@@ -56,8 +63,8 @@ impl Grant {
         Self(Some(Hold { space, row, expires: claim.expires.into(), claim, history, progress, over }), departure)
     }
 
-    /// The take, once its claim has left the process and its payload is here. `None` if it came to nothing.
-    pub(crate) async fn open<T>(mut self, template: &Template<T>, lease: Duration) -> Result<Option<Taken<T>>, Error> {
+    /// The take, once its claim has left the process and its payload is here.
+    pub(crate) async fn open<T>(mut self, template: &Template<T>, lease: Duration) -> Result<Opened<T>, Error> {
         let hold = self.0.as_ref().expect("a grant is opened once");
         let ready = async {
             if let Some(departure) = &self.1 {
@@ -72,10 +79,12 @@ impl Grant {
         };
         let hold = self.0.take().expect("it is still there");
         let Some(found) = found else {
+            let block = hold.row.record().and_then(|record| record.payload_ref.as_ref());
+            let (entry, unusable) = (hold.claim.entry, block.is_some_and(|cid| hold.space.spaces.judge().blocks.has(cid)));
             drop(hold.release(AttemptEnd::Returned, None, UNUSABLE));
-            return Ok(None);
+            return Ok(if unusable { Opened::Unusable(entry) } else { Opened::Nothing });
         };
-        Ok(Some(Taken { found, hold }))
+        Ok(Opened::Taken(Taken { found, hold }))
     }
 }
 

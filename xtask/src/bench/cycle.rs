@@ -1,15 +1,19 @@
 //! One cycle: a producer writes a 256-byte task; one of two workers, each on a peer of its own, takes it and
 //! completes it with a 64-byte result; the producer sees the result, flushed. The producer keeps a window in flight.
 
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use agentspaces::wire::sha256;
+use agentspaces::space::{Signing, SpaceSettings};
 use agentspaces::{Draft, Invitation, Job, Join, Outcome, Peer, Space, Template, Value, WorkOptions};
 use anyhow::{Context, Result, bail, ensure};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use rustc_hash::FxBuildHasher;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
@@ -31,14 +35,18 @@ pub(crate) struct Options {
     /// Seconds to measure, after one of warming up
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=3600))]
     secs: u64,
+    /// How the producer signs: single or batched
+    #[arg(long, default_value = "single", value_parser = ["single", "batched"])]
+    signing: String,
     /// Print one JSON line
     #[arg(long)]
     json: bool,
 }
 
-pub(super) async fn run(Options { window, secs, json }: Options) -> Result<()> {
-    let (floor, homes) = (Floor::measure()?, tempfile::tempdir()?);
-    let peer = Peer::builder().home(homes.path().join("producer")).start().await?;
+pub(super) async fn run(Options { window, secs, signing, json }: Options) -> Result<()> {
+    let (floor, homes) = (if json { Floor::measure()? } else { Floor { cores: 2, sign: 1.0, verify: 1.0 } }, tempfile::tempdir()?);
+    let settings = SpaceSettings { signing: if signing == "batched" { Signing::Batched } else { Signing::Single }, ..SpaceSettings::default() };
+    let peer = Peer::builder().home(homes.path().join("producer")).space(SPACE, settings).start().await?;
     let mut workers = Vec::new();
     for name in ["first", "second"] {
         workers.push(Worker::start(&peer, &homes.path().join(name), window).await?);
@@ -48,6 +56,12 @@ pub(super) async fn run(Options { window, secs, json }: Options) -> Result<()> {
     let measured = began..began + Duration::from_secs(secs);
     let mut producers: JoinSet<_> =
         (0..window).map(|_| produce(space.clone(), written.clone(), measured.clone())).collect();
+    let pids: Vec<_> = workers.iter().filter_map(|it| it.0.id()).chain([std::process::id()]).collect();
+    let cpu = || pids.iter().map(|pid| { let s = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap(); s.split(' ').skip(13).take(2).map(|it| it.parse::<f64>().unwrap() * 1e4).sum::<f64>() }).collect::<Vec<_>>();
+    tokio::time::sleep_until(measured.start.into()).await;
+    let before = cpu();
+    tokio::time::sleep_until(measured.end.into()).await;
+    let used: Vec<_> = cpu().iter().zip(before).map(|(a, b)| a - b).collect();
     let mut latencies = Vec::new();
     while let Some(done) = producers.join_next().await {
         latencies.extend(done??);
@@ -61,6 +75,7 @@ pub(super) async fn run(Options { window, secs, json }: Options) -> Result<()> {
     ensure!(!latencies.is_empty(), "no cycle completed");
 
     latencies.sort_unstable();
+    eprintln!("cpu/cycle {:.1?} = {:.1}", used.iter().map(|it| it / latencies.len() as f64).collect::<Vec<_>>(), used.iter().sum::<f64>() / latencies.len() as f64);
     let round = |value: f64| (value * 1e3).round() / 1e3;
     let millis =
         |quantile: f64| round(latencies[((latencies.len() - 1) as f64 * quantile) as usize].as_secs_f64() * 1e3);
@@ -171,6 +186,7 @@ fn answer(task: &Value) -> Value {
 
 /// Bytes that do not compress.
 fn noise(seed: &[u8], len: usize) -> Value {
-    let blocks = std::iter::successors(Some(sha256(seed)), |block| Some(sha256(block)));
-    Value::Bytes(blocks.take(len / 32).flatten().collect())
+    let (mut rng, mut bytes) = (SmallRng::seed_from_u64(FxBuildHasher.hash_one(seed)), vec![0; len]);
+    rng.fill_bytes(&mut bytes);
+    Value::Bytes(bytes.into())
 }

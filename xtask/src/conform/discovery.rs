@@ -1,49 +1,61 @@
-//! Vectors of discovery: what a cache that holds `ads_rumors` sends.
+//! Vectors of discovery: what a running peer sends once it has heard `ads_rumors`, and the ads that it must not cache.
 
-use agentspaces::identity::verify_ad;
-use agentspaces::wire::ad::{Advertisement, CapabilityAd, SignedAd, SpaceAd, StoredAd};
-use agentspaces::wire::message::{Query, QueryHit};
-use agentspaces::wire::{Name, Timestamp, Wire, record, sha256};
-use anyhow::{Result, bail, ensure};
+use agentspaces::Discovery;
+use agentspaces::node::{Event, Route};
+use agentspaces::wire::ad::StoredAd;
+use agentspaces::wire::message::{Kind, Message, Query};
+use agentspaces::wire::{Bytes, Wire};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use super::rig::Rig;
 use super::{Hex, Vectors};
 
-record! {
-    struct Delta { ads: Vec<StoredAd> = "ads" }
-}
+const ADS: &str = "ads";
 
 pub(super) fn check(v: &Vectors, name: &str) -> Result<bool> {
-    match name {
-        "ads_rumors" => ads(v)?.iter().try_for_each(|ad| verified(ad).map(drop))?,
-        "ads_digest" => {
-            let line = |ad| verified(ad).map(|(id, issued)| format!("{id}={}\n", issued.millis()));
-            let ads = ads(v)?;
-            let lines = ads.iter().map(line).collect::<Result<String>>()?;
-            v.is(name, &[&sha256(lines.as_bytes())[..], lines.as_bytes()].concat())?;
-        }
-        "ads_pull_cbor" => v.is(name, &Delta { ads: ads(v)? }.to_bytes())?,
-        "ads_query_cbor" | "ads_query_hit_cbor" => {
-            let query: Query = v.decode("ads_query_cbor")?;
-            let hits = ads(v)?.into_iter().filter(|ad| ad.ad_type == query.ad_type).collect();
-            v.is("ads_query_hit_cbor", &QueryHit { id: query.id, hits }.to_bytes())?;
-        }
-        _ => return Ok(false),
+    if !name.starts_with("ads_") {
+        return Ok(false);
     }
-    Ok(true)
-}
-
-fn ads(v: &Vectors) -> Result<Vec<StoredAd>> {
-    let rumors = Vec::<Hex>::deserialize(v.json("ads_rumors")?)?;
-    ensure!(!rumors.is_empty(), "there are no ads");
-    rumors.iter().map(|rumor| Ok(StoredAd::from_bytes(&rumor.0)?)).collect()
-}
-
-fn verified(stored: &StoredAd) -> Result<(Name, Timestamp)> {
-    let signed = SignedAd { ad: stored.ad.clone(), key: stored.key, signature: stored.signature };
-    Ok(match stored.ad_type.as_str() {
-        CapabilityAd::TYPE => verify_ad::<CapabilityAd>(&signed).map(|ad| (ad.id.clone(), ad.issued))?,
-        SpaceAd::TYPE => verify_ad::<SpaceAd>(&signed).map(|ad| (ad.id.clone(), ad.issued))?,
-        other => bail!("no check knows a {other}"),
+    let rumors: Vec<_> = Vec::<Hex>::deserialize(v.json("ads_rumors")?)?.into_iter().map(|hex| hex.0).collect();
+    // A digest without lines asks for everything.
+    let (stream, pull) = (Route::Stream(ADS.into()), Message::digests([(ADS.into(), Bytes::new())].into()));
+    Rig::run(v, async |rig| {
+        let discovery = rig.discovery_after(rumors.clone()).await;
+        match name {
+            "ads_rumors" => {
+                for rumor in &rumors {
+                    ensure!(is_cached(&discovery, rumor).await?, "an ad is not cached");
+                }
+            }
+            "ads_digest" => {
+                let digest =
+                    |event| if let Event::Digests { mut digests, .. } = event { digests.remove(ADS) } else { None };
+                v.is(name, &rig.ask(pull, stream, digest).await?)?;
+            }
+            "ads_pull_cbor" => {
+                let delta = |event| if let Event::Delta { delta, .. } = event { Some(delta) } else { None };
+                v.is(name, &rig.ask(pull, stream, delta).await?)?;
+            }
+            "ads_query_cbor" | "ads_query_hit_cbor" => {
+                let query = Message::Query(Query { asker: rig.member().clone(), ..v.decode("ads_query_cbor")? });
+                let hit =
+                    |event| if let Event::Frame { message, .. } = event { Some(message.to_bytes()) } else { None };
+                v.is("ads_query_hit_cbor", &rig.ask(query, Route::Frames(Kind::QueryHit), hit).await?)?;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
     })
+}
+
+pub(super) fn refusal(v: &Vectors, rumor: Bytes) -> Result<Option<String>> {
+    let cached = Rig::run(v, async |rig| is_cached(&rig.discovery_after(vec![rumor.clone()]).await, &rumor).await)?;
+    Ok((!cached).then(|| "it is not cached".into()))
+}
+
+async fn is_cached(discovery: &Discovery, rumor: &Bytes) -> Result<bool> {
+    let StoredAd { ad_type, ad, .. } = StoredAd::from_bytes(rumor)?;
+    let cached = discovery.find_values(&ad_type, Vec::<(&str, &str)>::new()).await?;
+    Ok(cached.contains(&Wire::from_bytes(&ad)?))
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use agentspaces::Space;
 use agentspaces::node::{Event, Group, Inbox, Join, Protocol, Route};
 use agentspaces::space::{Settings, Spaces};
-use agentspaces::wire::Bytes;
 use agentspaces::wire::message::Message;
+use agentspaces::wire::{Bytes, PeerId};
+use agentspaces::{Discovery, Space};
 use anyhow::{Context, Result};
 use as_sim::Sim;
 use tokio::sync::mpsc;
@@ -17,6 +17,9 @@ use super::{Hex, Vectors};
 
 /// Long enough for the peer to give up pulling from the member, which answers nothing, and to dispatch.
 const SETTLED: Duration = Duration::from_secs(10);
+
+/// Longer than the longest time between two rounds of anti-entropy.
+const PATIENCE: Duration = Duration::from_mins(2);
 
 pub(super) struct Rig {
     /// The group as the peer under test has it.
@@ -46,7 +49,18 @@ impl Rig {
         Ok(space)
     }
 
-    pub(super) async fn publish(&self, stream: &str, items: Vec<Bytes>) {
+    /// The peer's discovery, once it has been sent these ads.
+    pub(super) async fn discovery_after(&self, ads: Vec<Bytes>) -> Discovery {
+        let discovery = Discovery::start(&self.peer);
+        self.publish("ads", ads).await;
+        discovery
+    }
+
+    pub(super) fn member(&self) -> &PeerId {
+        self.member.local().id()
+    }
+
+    async fn publish(&self, stream: &str, items: Vec<Bytes>) {
         self.member.publish(stream, items);
         sleep(SETTLED).await;
     }
@@ -63,7 +77,7 @@ impl Rig {
                 }
             }
         };
-        timeout(SETTLED, answer).await.ok().flatten().context("the peer does not answer")
+        timeout(PATIENCE, answer).await.ok().flatten().context("the peer does not answer")
     }
 }
 

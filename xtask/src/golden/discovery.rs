@@ -1,12 +1,12 @@
-//! Vectors of discovery: what a cache that holds two ads sends.
+//! Vectors of discovery: what a cache that holds two ads sends, and ads that it must refuse.
 
 use std::time::Duration;
 
 use agentspaces::wire::ad::*;
 use agentspaces::wire::message::{Query, QueryHit};
-use agentspaces::wire::{EntryId, Name, TextMap, record, sha256};
+use agentspaces::wire::{EntryId, GroupId, Name, TextMap, Timestamp, record, sha256};
 
-use super::{Kit, NOW, hex_of, now};
+use super::{HOUR, Kit, NOW, flipped, hex_of, now};
 
 record! {
     struct Delta { ads: Vec<StoredAd> = "ads" }
@@ -38,6 +38,24 @@ pub(super) fn add(kit: &mut Kit) {
         admission: Admission::Group,
         replication: Replication::TagSharded,
     };
+    let (elsewhere, at) = (GroupId::of(b"elsewhere"), Timestamp::from_millis);
+    let others = Name::capability(&space.group, "echo", kit.other.id());
+    let sound = stored(kit, &space);
+    for (name, ad) in [
+        ("bad_signature", StoredAd { signature: flipped(sound.signature), ..sound }),
+        (
+            "other_group",
+            stored(kit, &SpaceAd { id: Name::space(&elsewhere, "tasks"), group: elsewhere, ..space.clone() }),
+        ),
+        ("wrong_id", stored(kit, &SpaceAd { name: "other".into(), ..space.clone() })),
+        ("other_peers_id", stored(kit, &CapabilityAd { id: others, ..capability.clone() })),
+        ("expired", stored(kit, &SpaceAd { issued: at(NOW - HOUR), ..space.clone() })),
+        ("from_the_future", stored(kit, &SpaceAd { issued: at(NOW + HOUR), ..space.clone() })),
+        ("eternal", stored(kit, &SpaceAd { ttl: Duration::from_hours(31 * 24), ..space.clone() })),
+    ] {
+        kit.hostile(&format!("ads_{name}_cbor"), "not cached", hex_of(&ad));
+    }
+
     let ads = vec![stored(kit, &capability), stored(kit, &space)];
     let lines = format!("{}={NOW}\n{}={NOW}\n", capability.id, space.id);
     let query = Query {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use agentspaces::node::{Config, Dropped, Group, Node};
-use agentspaces::space::{CAUSE_TAG, Error, Settings, Spaces};
+use agentspaces::space::{CAUSE_TAG, Error, Settings, Signing, SpaceSettings, Spaces};
 use agentspaces::{Draft, Failure, Job, Join, Space, Template, WorkOptions};
 use as_sim::Sim;
 use rand::RngExt;
@@ -33,6 +33,7 @@ pub(super) struct Fleet<'a> {
     pub(super) peers: BTreeMap<&'static str, Peer>,
     /// How many disks each host has lost.
     disks: BTreeMap<&'static str, u32>,
+    batched: bool,
     history: Shared,
 }
 
@@ -64,7 +65,7 @@ impl<'a> Fleet<'a> {
         }
         let (hosts, history) =
             (&HOSTS[..rng.random_range(3..=HOSTS.len())], Shared(Arc::new(History::new(calm).into())));
-        let mut fleet = Self { sim, rng, hosts, peers: BTreeMap::new(), disks: BTreeMap::new(), history };
+        let mut fleet = Self { sim, batched: rng.random(), rng, hosts, peers: BTreeMap::new(), disks: BTreeMap::new(), history };
         for host in hosts {
             fleet.boot(host).await;
         }
@@ -87,7 +88,7 @@ impl<'a> Fleet<'a> {
         let node = self.sim.node_with(host, Config { listen, ..Config::default() }).await;
         let seeds = self.hosts.iter().filter(|&&seed| seed != DIAL_ONLY).map(|seed| self.sim.endpoint(seed));
         let group = node.join(seeds.fold(Join::text("sim"), Join::seed)).await.expect("its disk has room");
-        let spaces = Spaces::start(&group, Settings::default()).expect("its store is sound");
+        let spaces = Spaces::start(&group, self.settings()).expect("its store is sound");
         let (space, disk) =
             (spaces.open("work").expect("the name is valid"), (host, *self.disks.entry(host).or_default()));
 
@@ -107,6 +108,12 @@ impl<'a> Fleet<'a> {
             log.get().require(worked.is_ok(), || format!("the worker on {host} failed: {worked:?}"));
         });
         self.peers.insert(host, Peer { node, group, spaces, space, disk, users, stop: Some(stop), worker });
+    }
+
+    /// Now and then a peer signs in the other way than the rest.
+    fn settings(&mut self) -> Settings {
+        let signing = if self.batched == self.rng.random_bool(0.9) { Signing::Batched } else { Signing::Single };
+        Settings { spaces: [("work".into(), SpaceSettings { signing, ..SpaceSettings::default() })].into(), ..Settings::default() }
     }
 
     /// Stops a peer as an operator would, once its tasks are done.

@@ -88,8 +88,7 @@ impl Keeper {
         match part {
             Some(number) if blocks.has(&cid) => answer(blocks.shelf.part(&cid, number as usize)?),
             None if blocks.full && tasks.len() < MAX_KEEPS => {
-                tasks
-                    .spawn(async move { answer((blocks.fetch(&cid, Some(&from)).await == Ok(true)).then(Bytes::new)) });
+                tasks.spawn(async move { answer((blocks.keep(&cid, &from).await == Ok(true)).then(Bytes::new)) });
             }
             _ => answer(None),
         }
@@ -98,6 +97,13 @@ impl Keeper {
 }
 
 impl Blocks {
+    /// Says whether a block is flushed here, which one that is whole need not be after the disk was full.
+    async fn keep(&self, cid: &str, holder: &PeerId) -> Result<bool, Error> {
+        let fetched = self.fetch(cid, Some(holder)).await?;
+        let flushed = self.group.local().store()?.commit(as_store::Batch::default());
+        Ok(flushed.await.map(|()| fetched)?)
+    }
+
     /// Fetches what is wanted and deletes what is not, for as long as the peer runs.
     async fn gather(self: Arc<Self>) {
         let mut swept = Instant::now();

@@ -22,7 +22,7 @@ use super::rivals::Rivals;
 use super::takers::Takers;
 use super::takes::Race;
 use super::{STREAM, deadline};
-use crate::item::{Record, RELEASE_BID, Row};
+use crate::item::{Record, Row};
 use crate::check::Checked;
 use crate::dispatch::{Supply, TagTest};
 use crate::events::Subscriber;
@@ -197,7 +197,8 @@ impl Hosted {
         self.parcels.last_mut().into_iter().for_each(|parcel| parcel.items.extend(self.replica.poll_packs()));
         for Parcel { items, writers, races, starts, .. } in std::mem::take(&mut self.parcels) {
             let departure = (!starts.is_empty() && turn.election.has_company()).then(Departure::default);
-            self.group.publish_tracked(&format!("{STREAM}{}", self.name), items, acks.open(writers), departure.clone());
+            let prefix = if items.iter().any(|item| is_pack(item)) { EXTENDED } else { "" };
+            self.group.publish_tracked(&format!("{prefix}{STREAM}{}", self.name), items, acks.open(writers), departure.clone());
             self.settling.extend(races.into_iter().map(|race| (deadline(turn.settle), race)));
             // A task that kills this process must still spend its attempt, so its claim is sent or flushed first.
             for race in starts {
@@ -275,7 +276,7 @@ impl Hosted {
         if record.schema.as_str() == Limit::SCHEMA {
             self.limits.invalidate();
         }
-        if retaken && row.claim().is_some_and(|claim| claim.bid != RELEASE_BID) && from != Phase::Unwritten {
+        if retaken && to == Phase::Claimed && from != Phase::Unwritten {
             self.limits.in_force(&mut self.replica)?;
             self.limits.note_start(&record.schema);
         }

@@ -74,7 +74,8 @@ impl Engine {
                         self.send_digest(&from, &delivery.space)?;
                     }
                 }
-                Source::RangeSync => {}
+                Source::RangeSync if delivery.whole => {}
+                Source::RangeSync => self.pulls.spoil(),
             }
         }
         Ok(others)

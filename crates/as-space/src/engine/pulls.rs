@@ -57,6 +57,9 @@ struct Pull {
     asked: Option<Instant>,
     /// What the partner is to be told once all of it is flushed here.
     lone: Option<i64>,
+    partial: bool,
+    /// Some of what it brought was not taken in.
+    spoilt: bool,
 }
 
 /// Waits for a pull from each member that begins after it asked.
@@ -153,10 +156,14 @@ impl Pulls {
     pub(super) fn handle_answer(&mut self, from: PeerId, answer: Answer) {
         if let Some(pull) = self.current.as_mut().filter(|pull| pull.partner == from && answer.serial == self.serial) {
             pull.open.extend(answer.open.into_iter().rev());
-            (pull.asked, pull.lone) = (None, pull.lone.or(answer.lone));
+            (pull.asked, pull.lone, pull.partial) = (None, pull.lone.or(answer.lone), answer.partial == Some(true));
         } else if answer.lone.is_some() && self.partners.contains_key(&from) {
             self.enqueue(from);
         }
+    }
+
+    pub(super) fn spoil(&mut self) {
+        self.current.iter_mut().for_each(|pull| pull.spoilt = true);
     }
 
     pub(super) fn handle_plain_answer(&mut self, from: &PeerId, more: bool) {
@@ -199,10 +206,12 @@ impl Pulls {
             self.reunion = pulling.any(|partner| self.unheard.contains(partner)).then(|| deadline(BRIEF));
         }
         if let Some(pull) = self.current.take_if(|pull| pull.asked.is_none() && pull.open.is_empty()) {
-            self.expecting = None;
-            self.note_synced(Some(&pull.partner));
+            if !pull.partial {
+                self.expecting = None;
+                self.note_synced(Some(&pull.partner));
+            }
             self.settle_fresh(&pull.partner, pull.first);
-            if let Some(lone) = pull.lone {
+            if let Some(lone) = pull.lone.filter(|_| !pull.spoilt) {
                 return Some(Step::Confirm(pull.partner, lone));
             }
         }
@@ -215,7 +224,7 @@ impl Pulls {
             Some(Pull { open, .. }) => Some(Step::Refine(open.split_off(open.len().saturating_sub(RANGES_PER_ASK)))),
             None => {
                 let (partner, first) = (self.queue.pop_front()?, self.serial + 1);
-                self.current = Some(Pull { partner, open: Vec::new(), first, asked: None, lone: None });
+                self.current = Some(Pull { partner, open: Vec::new(), first, asked: None, lone: None, partial: false, spoilt: false });
                 Some(Step::Begin)
             }
         }

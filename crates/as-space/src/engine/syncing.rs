@@ -101,7 +101,8 @@ impl Engine {
             }
         }
         self.spaces.iter_mut().try_for_each(|(name, space)| answering.export(name, &mut space.replica))?;
-        let answer = Answer { serial: ask.serial, lone: self.acks.lone().filter(|_| ask.all), ..answering.into_answer() };
+        let (lone, partial) = (self.acks.lone().filter(|_| ask.all), (!self.settings.holds_everything()).then_some(true));
+        let answer = Answer { serial: ask.serial, lone, partial, ..answering.into_answer() };
         self.group.send(from, Message::pipe(ANSWER_PIPE, &answer));
         Ok(())
     }

@@ -200,7 +200,8 @@ impl Replica {
     fn collect(&mut self, id: EntryId, now: Millis) -> Result<(), Error> {
         let (line, row) = self.find(id)?;
         // While its record is in some pack that others keep, a restart would bring it back with its first lease.
-        let needed = row.needed_until().max(row.record().map_or(Millis::MIN, |record| record.expires));
+        let first = row.record().map_or(Millis::MIN, |record| record.expires.max(self.links.needed_until(record)));
+        let needed = row.needed_until().max(first);
         if line.mark == 0 || line.phase.is_live() {
             return Ok(());
         } else if !self.timers.is_collectable(needed, now) {

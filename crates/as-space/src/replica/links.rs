@@ -55,6 +55,13 @@ impl Links {
         of(record).for_each(|link| _ = self.0.remove(&(link, Order::by_age(record))));
     }
 
+    /// When the last duplicate of a record stops being live without it.
+    pub(crate) fn needed_until(&self, record: &Record) -> Millis {
+        let Some(link) = Link::identity(record) else { return Millis::MIN };
+        let twins = self.originals(link).zip(self.0.range((link, Order::FIRST)..).map(|(_, &expires)| expires));
+        twins.filter(|((_, original, _), _)| *original == record.id).map(|(_, expires)| expires).max().unwrap_or(Millis::MIN)
+    }
+
     pub(crate) fn entries(&self, link: Link) -> impl Iterator<Item = EntryId> {
         self.originals(link).map(|(id, ..)| id)
     }

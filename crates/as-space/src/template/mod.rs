@@ -171,7 +171,7 @@ impl<T> Template<T> {
 
     pub(crate) fn except(self, entries: impl Iterator<Item = EntryId>) -> Self {
         self.edit(|pattern| {
-            pattern.except = entries.collect();
+            pattern.except.extend(entries);
             pattern.except.sort_unstable();
         })
     }

@@ -230,6 +230,23 @@ fn a_peer_that_starts_with_a_wrong_clock_harms_nobody_and_rejoins_once_that_is_s
 }
 
 #[test]
+fn a_peer_that_has_long_run_alone_with_a_fast_clock_takes_the_time_of_the_group_that_it_joins() {
+    Sim::run(6, async |sim| {
+        sim.step_clock("fast", 240_000);
+        sim.partition(&["fast"]);
+        let fast = Peer::start(sim, "fast").await;
+        sleep(10 * MINUTE).await;
+        let [a, b] = Peer::fleet(sim, ["a", "b"]).await;
+        a.post(0..1).await;
+        let starts = [&a, &b, &fast].map(|peer| peer.serve(jobs(2), 3 * MINUTE));
+        sleep(SECOND).await;
+        sim.partition(&[]);
+        sleep(4 * MINUTE).await;
+        assert_eq!((total(&starts), fast.done().await, a.node.local().skew()), (1, vec![0], 0));
+    });
+}
+
+#[test]
 fn a_full_disk_refuses_writes_with_the_reason_loses_nothing_and_recovers() {
     Sim::run(7, async |sim| {
         let [a, b] = Peer::fleet(sim, ["a", "b"]).await;

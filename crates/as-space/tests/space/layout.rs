@@ -64,6 +64,25 @@ fn a_shard_holds_and_works_only_its_own_tags_and_is_no_second_copy() {
 }
 
 #[test]
+fn a_shards_word_is_not_enough_to_run_older_tasks_on() {
+    Sim::run(6, async |sim| {
+        let shard = settings(SpaceSettings { shard: vec!["region=eu".into()], ..SpaceSettings::default() });
+        let [a, b] = Peer::fleet(sim, ["a", "b"]).await;
+        let _eu = Peer::start_with(sim, "eu", listening(sim, "eu"), shard).await;
+        let starts = [b.serve(jobs(1), MINUTE)];
+        a.post(0..2).await;
+        sleep(SECOND).await;
+        drop(a);
+        sleep(3 * MINUTE).await;
+        drop(b);
+        let a = Peer::start(sim, "a").await;
+        let again = [a.serve(jobs(1), NOW)];
+        sleep(3 * MINUTE).await;
+        assert_eq!((total(&starts), total(&again)), (2, 0));
+    });
+}
+
+#[test]
 fn a_fresh_read_sees_what_a_rumor_failed_to_bring() {
     Sim::run(4, async |sim| {
         let [a, b, _c] = Peer::fleet(sim, ["a", "b", "c"]).await;

@@ -43,6 +43,25 @@ fn entries_under_one_key_are_one_task_whenever_and_wherever_they_are_written() {
     }
 }
 
+#[test]
+fn a_duplicate_that_outlasts_its_original_never_runs() {
+    Sim::run(6, async |sim| {
+        let [a, b] = Peer::fleet(sim, ["a", "b"]).await;
+        sim.partition(&["b"]);
+        for (peer, lease) in [(&a, 2 * MINUTE), (&b, 5 * MINUTE)] {
+            peer.write_draft(draft(1).lease(lease).key("k").unwrap()).await.unwrap();
+        }
+        sim.partition(&[]);
+        sleep(MINUTE).await;
+        a.take(&tasks(), MINUTE, MINUTE).await.unwrap().unwrap().complete(()).await.unwrap();
+        for _ in 0..20 {
+            sleep(MINUTE).await;
+            sim.scrap("new");
+            assert_eq!(Peer::start(sim, "new").await.all::<Task>().await, []);
+        }
+    });
+}
+
 /// Runs forty tasks of ten seconds on three peers, and gives when each started.
 async fn starts_under(sim: &Sim, limit: Limit) -> Vec<Instant> {
     let [a, peers @ ..] = Peer::fleet(sim, ["a", "b", "c", "d"]).await;
