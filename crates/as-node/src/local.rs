@@ -118,7 +118,16 @@ impl Local {
             let (mut hybrid, wall) = (self.hybrid.lock(), self.wall());
             (0..count).map(|_| hybrid.issue(wall)).collect()
         };
-        let latest = stamps.last().map_or(Millis::MIN, |stamp| stamp.millis);
+        self.reserve(stamps.last().map_or(Millis::MIN, |stamp| stamp.millis)).await.map(|()| stamps)
+    }
+
+    /// One of [`stamps`](Self::stamps).
+    pub async fn stamp(&self) -> Result<Stamp, Error> {
+        let stamp = self.passing_stamp();
+        self.reserve(stamp.millis).await.map(|()| stamp)
+    }
+
+    async fn reserve(&self, latest: Millis) -> Result<(), Error> {
         if latest >= self.reserved.load(Ordering::Acquire) {
             // Each caller waits for the flush by itself, so one that is never polled again holds up no other.
             let (until, flushed) = {
@@ -135,12 +144,7 @@ impl Local {
                 .or_else(|error| if let as_store::Error::Unwritable(_) = error { Ok(()) } else { Err(error) })?;
             self.reserved.fetch_max(until, Ordering::Release);
         }
-        Ok(stamps)
-    }
-
-    /// One of [`stamps`](Self::stamps).
-    pub async fn stamp(&self) -> Result<Stamp, Error> {
-        Ok(self.stamps(1).await?.remove(0))
+        Ok(())
     }
 
     /// A rising number for something stamped `stamp`. It keeps ahead of the stamps, so a restart never reuses one,

@@ -95,7 +95,9 @@ impl Timekeeper {
         self.note_member(from, reading.system, then);
         let wall = reading.wall.clamp(0, 1 << 53) - then;
         self.walls.insert(from.clone(), wall);
-        if (reading.company, reading.unbroken) > (self.company(), now - self.unbroken_since) && (wall - self.wall).abs() > TOLERANCE {
+        if (reading.company, reading.unbroken) > (self.company(), now - self.unbroken_since)
+            && (wall - self.wall).abs() > TOLERANCE
+        {
             (self.wall, self.wakes) = (wall, self.wakes + 1);
         }
     }

@@ -106,9 +106,20 @@ type Signed = (PublicKey, Bytes, Signature);
 
 impl Checks {
     /// Checks the rules for `single`, whose parts are `item`. What the `stored` row proves is not verified again.
-    pub(crate) fn add_single(&mut self, single: &Single, item: Item, stored: &Row, space: &SpaceId, now: Millis) -> Result<(), Refused> {
+    pub(crate) fn add_single(
+        &mut self,
+        single: &Single,
+        item: Item,
+        stored: &Row,
+        space: &SpaceId,
+        now: Millis,
+    ) -> Result<(), Refused> {
         let mut signed = Vec::new();
-        let known = stored.take.as_ref().zip(item.parts.take.as_ref()).is_some_and(|(a, b)| a.claim == b.claim && a.seal == b.seal);
+        let known = stored
+            .take
+            .as_ref()
+            .zip(item.parts.take.as_ref())
+            .is_some_and(|(a, b)| a.claim == b.claim && a.seal == b.seal);
         if let Some(it) = single.claim.as_ref().filter(|_| !known) {
             rule(it.claim.space == *space, "the claim is for another space")?;
             check_claim(&it.claim, now)?;

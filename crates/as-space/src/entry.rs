@@ -7,8 +7,8 @@ use as_wire::{AgentId, Bytes, EntryId, Millis, Stamp, Symbol, TextMap};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::item::{Cause, Row};
 use crate::Error;
+use crate::item::{Cause, Row};
 use crate::tags::{KEY_TAG, PRIORITY_TAG, RESERVED};
 
 /// The most bytes in an entry's encoded payload.

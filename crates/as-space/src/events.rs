@@ -8,8 +8,8 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::item::{Row};
 use crate::engine::{Judge, deadline};
+use crate::item::Row;
 use crate::template::Pattern;
 use crate::{Error, Found, Space, Template};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use as_wire::payload::Value;
-use as_wire::space::{Claim};
+use as_wire::space::Claim;
 use as_wire::{EntryId, TextMap};
 use serde::{Deserialize, Serialize};
 

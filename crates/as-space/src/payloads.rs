@@ -5,8 +5,8 @@ use std::time::Duration;
 use as_wire::{Bytes, Wire};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::item::{Row};
 use crate::blocks::INLINE_BYTES;
+use crate::item::Row;
 use crate::{Draft, Error, Found, Space, Template, Value};
 
 /// How many blocks of one write are stored at once.
@@ -18,6 +18,11 @@ impl Space {
     /// Checks drafts, and stores their large payloads. Gives the most copies that can then be claimed for them.
     pub(crate) async fn prepare(&self, drafts: &mut [Draft]) -> Result<u8, Error> {
         drafts.iter().try_for_each(Draft::check)?;
+        let all_small = drafts.iter().all(|draft| draft.payload.len() <= INLINE_BYTES);
+        if all_small { Ok(u8::MAX) } else { Box::pin(self.store_blocks(drafts)).await }
+    }
+
+    async fn store_blocks(&self, drafts: &mut [Draft]) -> Result<u8, Error> {
         let large = drafts.iter().enumerate().filter(|(_, draft)| draft.payload.len() > INLINE_BYTES);
         let large: Vec<_> = large.map(|(position, draft)| (position, draft.payload.clone())).collect();
         let put = |(position, payload)| async move {
@@ -43,7 +48,7 @@ impl Space {
         let Some(cid) = &record.payload_ref else {
             return Found::of(row, (template.decode)(&self.payload(row).await?)?).map(Some);
         };
-        let Some(block) = judge.blocks.get(cid, patience).await? else {
+        let Some(block) = Box::pin(judge.blocks.get(cid, patience)).await? else {
             self.signer.local.notice(format!("skipping an entry: {}", Error::Missing(record.id)));
             return Ok(None);
         };
@@ -64,7 +69,7 @@ impl Space {
     pub(crate) async fn payload(&self, row: &Row) -> Result<Bytes, Error> {
         let record = row.record().ok_or(as_wire::Error::Missing("state"))?;
         let block = match &record.payload_ref {
-            Some(cid) => self.spaces.judge().blocks.get(cid, PATIENCE).await?,
+            Some(cid) => Box::pin(self.spaces.judge().blocks.get(cid, PATIENCE)).await?,
             None => record.payload.clone(),
         };
         block.ok_or(Error::Missing(record.id))

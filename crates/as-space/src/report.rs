@@ -3,8 +3,8 @@
 use as_wire::{AgentId, EntryId, Millis, Signature};
 use serde::Serialize;
 
-use crate::item::{RELEASE_BID, Row};
 use crate::engine::Command;
+use crate::item::{RELEASE_BID, Row};
 use crate::outcome::Ending;
 use crate::replica::{Phase, Replica};
 use crate::{Attempt, AttemptEnd, Cancellation, DeadLetter, Entry, Error, Found, Outcome, Space, Value};
@@ -139,11 +139,25 @@ impl Dossier {
         for (event, row, attempt) in [("written", &self.row, None)].into_iter().chain(attempts).chain(results) {
             let Some(record) = row.record() else { continue };
             let (by, at, entry) = (record.issuer.clone(), record.issued.millis, record.id);
-            steps.extend(replica.signatures(entry)?[0].map(|signature| Step { event, by, at, entry, signature, attempt }));
+            steps.extend(replica.signatures(entry)?[0].map(|signature| Step {
+                event,
+                by,
+                at,
+                entry,
+                signature,
+                attempt,
+            }));
         }
         if let Some(claim) = self.row.claim().filter(|claim| claim.bid != RELEASE_BID) {
             let (by, at, entry) = (claim.holder.clone(), claim.stamp.millis, claim.entry);
-            let step = replica.signatures(entry)?[1].map(|signature| Step { event: "claimed", by, at, entry, signature, attempt: None });
+            let step = replica.signatures(entry)?[1].map(|signature| Step {
+                event: "claimed",
+                by,
+                at,
+                entry,
+                signature,
+                attempt: None,
+            });
             let before_results = steps.len().saturating_sub(self.results.len());
             steps.splice(before_results..before_results, step);
         }

@@ -9,6 +9,7 @@ use rand::RngExt;
 
 use crate::Draft;
 use crate::item::{Item, Life, Record, Row, Single, Status, Take};
+use crate::replica::Link;
 use crate::tags::DUE_TAG;
 
 /// An item of this peer's own, which need not be verified. It has its signatures, or is to be signed in a pack.
@@ -23,8 +24,11 @@ pub(crate) struct Own {
 #[derive(Clone)]
 pub(crate) struct Signer {
     pub(crate) local: Arc<Local>,
+    pub(crate) name: Arc<str>,
     pub(crate) space: SpaceId,
     pub(crate) agent: AgentId,
+    /// Whether new entries are signed in batches.
+    pub(crate) batched: bool,
 }
 
 impl Own {
@@ -38,6 +42,10 @@ impl Own {
 
     pub(crate) fn into_item(self) -> Item {
         self.item
+    }
+
+    pub(crate) fn may_be_duplicate(&self) -> bool {
+        self.record().and_then(Link::identity).is_some()
     }
 
     pub(crate) fn is_batched(&self) -> bool {
@@ -77,12 +85,14 @@ impl Signer {
         let (id, issuer) = (EntryId::new(issued.millis, self.local.random(|rng| rng.random())), self.agent.clone());
         let (payload, payload_ref, expires) = (block.is_none().then_some(payload), block, now + millis(lease));
         if batched {
-            let record = Record { id, schema, payload, payload_ref, issuer, issued, expires, tags, cause, seal: Bytes::new() };
+            let record =
+                Record { id, schema, payload, payload_ref, issuer, issued, expires, tags, cause, seal: Bytes::new() };
             return Own::batched(id, Row { record: Some(Arc::new(record)), ..Row::default() });
         }
 
         cause.inspect(|cause| cause.add_tags(&mut tags));
-        let (identity, lease) = (self.local.identity(), Lease { holder: issuer.clone(), expires, kind: LeaseKind::Write });
+        let (identity, lease) =
+            (self.local.identity(), Lease { holder: issuer.clone(), expires, kind: LeaseKind::Write });
         let mut record = wire::Record {
             id,
             space: self.space.clone(),

@@ -29,14 +29,12 @@ const PAGE: usize = 1024;
 #[derive(Clone)]
 pub struct Space {
     pub(crate) spaces: Spaces,
-    name: Arc<str>,
-    pub(crate) signer: Signer,
-    batched: bool,
+    pub(crate) signer: Arc<Signer>,
 }
 
 impl std::fmt::Debug for Space {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Space").field("name", &self.name).field("agent", self.agent()).finish()
+        f.debug_struct("Space").field("name", &self.name()).field("agent", self.agent()).finish()
     }
 }
 
@@ -57,14 +55,20 @@ impl Space {
         Spaces::start_on(&group, Settings::default(), Some(node))?.open(name)
     }
 
-    pub(crate) fn new(spaces: Spaces, name: &str, space: SpaceId, local: Arc<Local>, batched: bool) -> Result<Self, Error> {
+    pub(crate) fn new(
+        spaces: Spaces,
+        name: &str,
+        space: SpaceId,
+        local: Arc<Local>,
+        batched: bool,
+    ) -> Result<Self, Error> {
         let agent = local.id().agent(DEFAULT_AGENT)?;
-        Ok(Self { spaces, name: name.into(), signer: Signer { local, space, agent }, batched })
+        Ok(Self { spaces, signer: Arc::new(Signer { local, name: name.into(), space, agent, batched }) })
     }
 
     /// The space's name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.signer.name
     }
 
     /// The agent that this handle acts as.
@@ -75,7 +79,7 @@ impl Space {
     /// The same space, acting as another of this peer's agents.
     pub fn as_agent(&self, name: &str) -> Result<Self, Error> {
         let agent = self.signer.local.id().agent(name)?;
-        Ok(Self { signer: Signer { agent, ..self.signer.clone() }, ..self.clone() })
+        Ok(Self { signer: Arc::new(Signer { agent, ..Signer::clone(&self.signer) }), spaces: self.spaces.clone() })
     }
 
     /// Writes an entry that lasts seven days.
@@ -86,8 +90,11 @@ impl Space {
     }
 
     /// Writes an entry with its own tags and lease.
-    pub async fn write_draft(&self, draft: Draft) -> Result<Written, Error> {
-        Ok(self.write_all(vec![draft]).await?[0])
+    pub async fn write_draft(&self, mut draft: Draft) -> Result<Written, Error> {
+        let most = self.prepare(std::slice::from_mut(&mut draft)).await?;
+        let stamp = self.signer.local.stamp().await?;
+        let written = self.commit(vec![self.signer.write(draft, stamp, self.signer.batched)]).await?[0];
+        Ok(Written { copies: written.copies.min(most), ..written })
     }
 
     /// Writes many entries in order, signing on every core. If it fails, any of them may have been written.
@@ -103,7 +110,7 @@ impl Space {
             }
         }
         let sign = |chunk: Vec<_>| {
-            let (signer, batched) = (self.signer.clone(), self.batched);
+            let (signer, batched) = (self.signer.clone(), self.signer.batched);
             move || chunk.into_iter().map(|(draft, stamp)| signer.write(draft, stamp, batched)).collect::<Vec<_>>()
         };
         let mut chunks = chunks.into_iter();
@@ -163,14 +170,14 @@ impl Space {
         lease: Duration,
         timeout: Duration,
     ) -> Result<Option<Taken<T>>, Error> {
-        self.take_as(template, lease, timeout, false).await
+        Ok(self.take_as(template, lease, timeout, false).await?.map(Taken::unkept))
     }
 
     /// Pulls from every member in reach, so that later reads here see whatever those held when this was called.
     ///
     /// It costs a round trip to each member in turn, and 750 ms beside one without the extensions.
     pub async fn refresh(&self) -> Result<(), Error> {
-        self.spaces.ask(|reply| Command::Refresh(self.name.clone(), reply)).await
+        self.spaces.ask(|reply| Command::Refresh(self.signer.name.clone(), reply)).await
     }
 
     /// Has the space turn read-only on this peer after `lease`, unless this is called again before then.
@@ -196,6 +203,7 @@ impl Space {
         self.notify(&Template::untyped(None), lease)
     }
 
+    /// The peer renews the take for as long as it is not dropped.
     pub(crate) async fn take_as<T>(
         &self,
         template: &Template<T>,
@@ -210,7 +218,7 @@ impl Space {
             let (space, pattern) = (self.clone(), wanted.as_ref().unwrap_or(template).pattern.clone());
             let take = |reply| Operation::Take(Box::new(Taker { space, pattern, lease, deadline, alone, reply }));
             let Some(grant) = self.ask(take).await? else { return Ok(None) };
-            match grant.open(template, lease).await? {
+            match grant.open(template).await? {
                 Opened::Taken(taken) => return Ok(Some(taken)),
                 Opened::Unusable(entry) => unusable.push(entry),
                 Opened::Nothing => {}
@@ -219,14 +227,14 @@ impl Space {
     }
 
     pub(crate) fn tell(&self, operation: Operation) {
-        self.spaces.tell(Command::Space(self.name.clone(), operation));
+        self.spaces.tell(Command::Space(self.signer.name.clone(), operation));
     }
 
     pub(crate) fn ask<T, O: FnOnce(Reply<T>) -> Operation>(
         &self,
         operation: O,
     ) -> impl Future<Output = Result<T, Error>> + use<T, O> {
-        let name = self.name.clone();
+        let name = self.signer.name.clone();
         self.spaces.ask(move |reply| Command::Space(name, operation(reply)))
     }
 
@@ -236,11 +244,13 @@ impl Space {
     }
 
     fn commit(&self, entries: Vec<Own>) -> impl Future<Output = Result<Vec<Written>, Error>> + use<> {
-        let (ids, told) = oneshot::channel();
+        let own: Vec<_> = entries.iter().map(|entry| entry.item().id).collect();
+        let (ids, told) = entries.iter().any(Own::may_be_duplicate).then(oneshot::channel).unzip();
         let copies = self.ask(|reply| Operation::Write { entries, ids, reply });
         async {
             let copies = copies.await?;
-            Ok(told.await.into_iter().flatten().map(|id| Written { id, copies }).collect())
+            let ids = told.and_then(|mut told| told.try_recv().ok()).unwrap_or(own);
+            Ok(ids.into_iter().map(|id| Written { id, copies }).collect())
         }
     }
 }

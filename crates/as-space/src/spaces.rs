@@ -98,7 +98,13 @@ impl Spaces {
     /// The space called `name`. A space needs no creating: it exists once something is written to it.
     pub fn open(&self, name: &str) -> Result<Space, Error> {
         check_name(name)?;
-        Space::new(self.clone(), name, self.0.group.space(name), self.0.judge.local.clone(), self.0.batched.contains(name))
+        Space::new(
+            self.clone(),
+            name,
+            self.0.group.space(name),
+            self.0.judge.local.clone(),
+            self.0.batched.contains(name),
+        )
     }
 
     /// The spaces that hold anything.

@@ -65,12 +65,12 @@ impl Range {
     }
 
     /// This range with the asker's sum.
-    pub(crate) fn summed(self, replica: &Replica) -> Self {
+    pub(crate) fn summed(self, replica: &mut Replica) -> Self {
         Self { sum: Some(replica.sum(self.low.into(), self.high.into()).cast_signed()), ..self }
     }
 
     /// The asker's next questions about a range that differs.
-    pub(crate) fn refine(self, replica: &Replica) -> Vec<Self> {
+    pub(crate) fn refine(self, replica: &mut Replica) -> Vec<Self> {
         let marks = replica.marks(self.low.into(), self.high.into());
         let count = marks.clone().count();
         if count <= LISTED {
@@ -122,8 +122,10 @@ impl Answering {
         let (entries, listed) = self.entries.entry(space.into()).or_default();
         for id in replica.with_results(task).into_iter().filter(|&id| listed.insert(id)) {
             let row = replica.row(id)?;
-            let tags = row.record().into_iter().flat_map(|record| &record.tags).map(|(key, value)| key.len() + value.len());
-            self.bytes += 1024 + tags.sum::<usize>() + row.record().and_then(|it| it.payload.as_ref()).map_or(0, Bytes::len);
+            let tags =
+                row.record().into_iter().flat_map(|record| &record.tags).map(|(key, value)| key.len() + value.len());
+            self.bytes +=
+                1024 + tags.sum::<usize>() + row.record().and_then(|it| it.payload.as_ref()).map_or(0, Bytes::len);
             entries.push(id);
         }
         Ok(())

@@ -1,17 +1,17 @@
 //! A won take, and the ways in which it ends.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use as_node::Departure;
 use as_wire::payload::Value;
-use as_wire::space::{Claim};
+use as_wire::space::Claim;
 use as_wire::{EntryId, Millis, Wire, millis};
-use tokio_util::sync::CancellationToken;
 
-use crate::item::{Row};
-use crate::engine::Operation;
+use crate::engine::{Operation, Tether};
+use crate::item::Row;
 use crate::sign::Own;
 use crate::{Attempt, AttemptEnd, DeadLetter, Draft, Entry, Error, Found, IntoDrafts, Space, Template, Written};
 
@@ -26,7 +26,7 @@ const UNUSABLE: Duration = Duration::from_secs(30);
 /// An entry that this agent has taken. It reads as its [`Found`]. Dropped, it stays claimed until its lease lapses.
 pub struct Taken<T> {
     found: Found<T>,
-    hold: Hold,
+    hold: Box<Hold>,
 }
 
 /// The claim behind a [`Taken`], apart from the entry.
@@ -36,12 +36,11 @@ pub struct Hold {
     pub(crate) progress: Option<Value>,
     row: Row,
     history: Vec<Attempt>,
-    expires: AtomicI64,
-    over: CancellationToken,
+    tether: Arc<Tether>,
 }
 
 /// A take on its way to its caller. If it never arrives, it is handed back.
-pub(crate) struct Grant(Option<Hold>, Option<Departure>);
+pub(crate) struct Grant(Option<Box<Hold>>, Option<Departure>);
 
 pub(crate) enum Opened<T> {
     Taken(Taken<T>),
@@ -57,14 +56,14 @@ impl Grant {
         claim: Claim,
         history: Vec<Attempt>,
         progress: Option<Value>,
-        over: CancellationToken,
+        tether: Arc<Tether>,
         departure: Option<Departure>,
     ) -> Self {
-        Self(Some(Hold { space, row, expires: claim.expires.into(), claim, history, progress, over }), departure)
+        Self(Some(Box::new(Hold { space, row, claim, history, progress, tether })), departure)
     }
 
     /// The take, once its claim has left the process and its payload is here.
-    pub(crate) async fn open<T>(mut self, template: &Template<T>, lease: Duration) -> Result<Opened<T>, Error> {
+    pub(crate) async fn open<T>(mut self, template: &Template<T>) -> Result<Opened<T>, Error> {
         let hold = self.0.as_ref().expect("a grant is opened once");
         let ready = async {
             if let Some(departure) = &self.1 {
@@ -75,12 +74,13 @@ impl Grant {
         let found = tokio::select! {
             biased;
             found = ready => found?,
-            _ = hold.keep(lease) => None,
+            () = hold.over() => None,
         };
         let hold = self.0.take().expect("it is still there");
         let Some(found) = found else {
             let block = hold.row.record().and_then(|record| record.payload_ref.as_ref());
-            let (entry, unusable) = (hold.claim.entry, block.is_some_and(|cid| hold.space.spaces.judge().blocks.has(cid)));
+            let (entry, unusable) =
+                (hold.claim.entry, block.is_some_and(|cid| hold.space.spaces.judge().blocks.has(cid)));
             drop(hold.release(AttemptEnd::Returned, None, UNUSABLE));
             return Ok(if unusable { Opened::Unusable(entry) } else { Opened::Nothing });
         };
@@ -114,7 +114,17 @@ impl<T> Taken<T> {
 
     /// The entry and the claim, apart. The claim can also be failed or handed back.
     pub fn into_parts(self) -> (Found<T>, Hold) {
+        (self.found, *self.hold)
+    }
+
+    pub(crate) fn into_boxed_parts(self) -> (Found<T>, Box<Hold>) {
         (self.found, self.hold)
+    }
+
+    /// Leaves the renewing to its holder.
+    pub(crate) fn unkept(self) -> Self {
+        self.hold.tether.kept.store(false, Ordering::Relaxed);
+        self
     }
 }
 
@@ -149,25 +159,25 @@ impl Hold {
 
     /// Waits until the take is over: lapsed, lost, or its task cancelled or completed.
     pub async fn over(&self) {
-        self.over.cancelled().await;
+        self.tether.over().await;
     }
 
     pub(crate) fn is_over(&self) -> bool {
-        self.over.is_cancelled()
+        self.tether.is_over()
     }
 
     /// How long the take has left.
     pub fn remaining(&self) -> Duration {
-        self.space.signer.local.until(self.expires.load(Ordering::Relaxed))
+        self.space.signer.local.until(self.tether.expires.load(Ordering::Relaxed))
     }
 
     /// Makes the take last `lease` from now. Fails once it has lapsed or is lost.
     pub async fn renew(&self, lease: Duration) -> Result<(), Error> {
         check_lease(lease)?;
-        let expires = self.expires.load(Ordering::Relaxed).max(self.now() + millis(lease));
+        let expires = self.tether.expires.load(Ordering::Relaxed).max(self.now() + millis(lease));
         let (signer, claim) = (self.space.signer.clone(), Claim { expires, ..self.claim.clone() });
         self.space.ask(|reply| Operation::RenewTake { signer, claim, reply }).await?;
-        self.expires.fetch_max(expires, Ordering::Relaxed);
+        self.tether.expires.fetch_max(expires, Ordering::Relaxed);
         Ok(())
     }
 
@@ -186,8 +196,7 @@ impl Hold {
             )));
         }
         let id = self.claim.entry;
-        let (claim, completion) =
-            (self.claim.clone(), Some(signer.complete(id, &self.row)));
+        let (claim, completion) = (self.claim.clone(), Some(signer.complete(id, &self.row)));
         let copies = self.space.ask(|reply| Operation::Complete { claim, results, completion, reply }).await?;
         Ok(Written { id, copies: copies.min(most) })
     }
@@ -208,12 +217,12 @@ impl Hold {
     }
 
     pub(crate) async fn bury_as(&self, end: AttemptEnd, error: &str) -> Result<Written, Error> {
-        self.write_letter(Some(Attempt::new(&self.claim, &self.history, end, Some(error)))).await
+        Box::pin(self.write_letter(Some(Attempt::new(&self.claim, &self.history, end, Some(error))))).await
     }
 
     /// Buries a task that had no attempt left for this take.
     pub(crate) async fn bury_spent(&self) -> Result<Written, Error> {
-        self.write_letter(None).await
+        Box::pin(self.write_letter(None)).await
     }
 
     /// Sends the release at once, so that it happens even if the future is dropped.
@@ -226,8 +235,13 @@ impl Hold {
         let left = self.space.signer.local.until(self.row.expires());
         let record = Attempt::new(&self.claim, &self.history, end, error).draft(self.claim.entry, left);
         let (until, signer) = (self.now() + millis(retry_in.min(MAX_TAKE)), self.space.signer.clone());
-        let released =
-            self.space.ask(move |reply| Operation::Release { signer, claim: self.claim, until, record, reply });
+        let released = self.space.ask(move |reply| Operation::Release {
+            signer,
+            claim: self.claim,
+            until,
+            record: Box::new(record),
+            reply,
+        });
         async { released.await.map(drop) }
     }
 

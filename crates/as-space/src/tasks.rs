@@ -107,8 +107,7 @@ impl Space {
         }
         let (mut draft, tags) = match dossier.row.record().filter(|_| !dossier.row.is_outside()) {
             Some(record) => {
-                let lease =
-                    Duration::from_millis(record.expires.saturating_sub(record.issued.millis).max(0) as u64);
+                let lease = Duration::from_millis(record.expires.saturating_sub(record.issued.millis).max(0) as u64);
                 let draft = Draft::encoded(record.schema.as_str(), self.payload(&dossier.row).await?)?;
                 (Draft { lease: draft.lease.max(lease), ..draft }, record.tags.clone())
             }

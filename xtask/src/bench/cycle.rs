@@ -44,8 +44,12 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn run(Options { window, secs, signing, json }: Options) -> Result<()> {
-    let (floor, homes) = (if json { Floor::measure()? } else { Floor { cores: 2, sign: 1.0, verify: 1.0 } }, tempfile::tempdir()?);
-    let settings = SpaceSettings { signing: if signing == "batched" { Signing::Batched } else { Signing::Single }, ..SpaceSettings::default() };
+    let (floor, homes) =
+        (if json { Floor::measure()? } else { Floor { cores: 2, sign: 1.0, verify: 1.0 } }, tempfile::tempdir()?);
+    let settings = SpaceSettings {
+        signing: if signing == "batched" { Signing::Batched } else { Signing::Single },
+        ..SpaceSettings::default()
+    };
     let peer = Peer::builder().home(homes.path().join("producer")).space(SPACE, settings).start().await?;
     let mut workers = Vec::new();
     for name in ["first", "second"] {
@@ -57,7 +61,14 @@ pub(super) async fn run(Options { window, secs, signing, json }: Options) -> Res
     let mut producers: JoinSet<_> =
         (0..window).map(|_| produce(space.clone(), written.clone(), measured.clone())).collect();
     let pids: Vec<_> = workers.iter().filter_map(|it| it.0.id()).chain([std::process::id()]).collect();
-    let cpu = || pids.iter().map(|pid| { let s = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap(); s.split(' ').skip(13).take(2).map(|it| it.parse::<f64>().unwrap() * 1e4).sum::<f64>() }).collect::<Vec<_>>();
+    let cpu = || {
+        pids.iter()
+            .map(|pid| {
+                let s = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+                s.split(' ').skip(13).take(2).map(|it| it.parse::<f64>().unwrap() * 1e4).sum::<f64>()
+            })
+            .collect::<Vec<_>>()
+    };
     tokio::time::sleep_until(measured.start.into()).await;
     let before = cpu();
     tokio::time::sleep_until(measured.end.into()).await;
@@ -75,7 +86,11 @@ pub(super) async fn run(Options { window, secs, signing, json }: Options) -> Res
     ensure!(!latencies.is_empty(), "no cycle completed");
 
     latencies.sort_unstable();
-    eprintln!("cpu/cycle {:.1?} = {:.1}", used.iter().map(|it| it / latencies.len() as f64).collect::<Vec<_>>(), used.iter().sum::<f64>() / latencies.len() as f64);
+    eprintln!(
+        "cpu/cycle {:.1?} = {:.1}",
+        used.iter().map(|it| it / latencies.len() as f64).collect::<Vec<_>>(),
+        used.iter().sum::<f64>() / latencies.len() as f64
+    );
     let round = |value: f64| (value * 1e3).round() / 1e3;
     let millis =
         |quantile: f64| round(latencies[((latencies.len() - 1) as f64 * quantile) as usize].as_secs_f64() * 1e3);

@@ -31,8 +31,10 @@ pub(super) fn add(kit: &mut Kit) -> Result<()> {
 fn peering(kit: &mut Kit) {
     let (reached, items) = (vec![kit.other.id().clone()], vec![Bytes::from_static(b"golden")]);
     let bundle = Bundle { stream: format!("space:{SPACE}"), hops: 6, reached, items, serial: Some(1) };
-    let asking = Reading { run: -77, sent: 5_000, echo: None, wall: NOW, system: NOW + 300_000, unbroken: 4_000, company: 0 };
-    let answering = Reading { run: 12, sent: 90_000, echo: Some(5_000), wall: NOW, system: NOW, unbroken: 90_000, company: 2 };
+    let asking =
+        Reading { run: -77, sent: 5_000, echo: None, wall: NOW, system: NOW + 300_000, unbroken: 4_000, company: 0 };
+    let answering =
+        Reading { run: 12, sent: 90_000, echo: Some(5_000), wall: NOW, system: NOW, unbroken: 90_000, company: 2 };
     kit.frame("bundle", &Message::pipe(BUNDLE_PIPE, &bundle));
     kit.frame("receipt", &Message::pipe(RECEIPT_PIPE, &Receipt { serial: 1, stored: true }));
     kit.frame("refusal", &Message::pipe(REFUSAL_PIPE, &Refusal::Expired));

@@ -65,7 +65,8 @@ impl<'a> Fleet<'a> {
         }
         let (hosts, history) =
             (&HOSTS[..rng.random_range(3..=HOSTS.len())], Shared(Arc::new(History::new(calm).into())));
-        let mut fleet = Self { sim, batched: rng.random(), rng, hosts, peers: BTreeMap::new(), disks: BTreeMap::new(), history };
+        let mut fleet =
+            Self { sim, batched: rng.random(), rng, hosts, peers: BTreeMap::new(), disks: BTreeMap::new(), history };
         for host in hosts {
             fleet.boot(host).await;
         }
@@ -113,7 +114,10 @@ impl<'a> Fleet<'a> {
     /// Now and then a peer signs in the other way than the rest.
     fn settings(&mut self) -> Settings {
         let signing = if self.batched == self.rng.random_bool(0.9) { Signing::Batched } else { Signing::Single };
-        Settings { spaces: [("work".into(), SpaceSettings { signing, ..SpaceSettings::default() })].into(), ..Settings::default() }
+        Settings {
+            spaces: [("work".into(), SpaceSettings { signing, ..SpaceSettings::default() })].into(),
+            ..Settings::default()
+        }
     }
 
     /// Stops a peer as an operator would, once its tasks are done.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use as_wire::EntryId;
+use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use super::acks::{Acks, Due};
@@ -18,7 +19,7 @@ const STRAGGLER: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Callers {
-    waiting: BTreeMap<EntryId, Vec<Caller>>,
+    waiting: FxHashMap<EntryId, Vec<Caller>>,
     /// How many tasks were waited on after those who had gone were last cleared out.
     cleared: usize,
     /// The tasks to look at in this turn.
@@ -56,6 +57,10 @@ impl Callers {
         for asked in std::mem::take(&mut self.woken) {
             let Some(callers) = self.waiting.remove(&asked) else { continue };
             let task = replica.head(asked)?;
+            if task == asked && replica.phase(task).is_live() && callers.iter().all(|caller| caller.wait) {
+                self.waiting.insert(task, callers);
+                continue;
+            }
             let results = replica.results(task).into_iter().map(|id| replica.row(id)).collect::<Result<Vec<_>, _>>()?;
             let outcome = match replica.phase(task) {
                 _ if !results.is_empty() => Some(Ending::Results(results)),

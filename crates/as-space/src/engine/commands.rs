@@ -5,7 +5,7 @@ use std::sync::Arc;
 use as_discovery::Discovery;
 use as_wire::EntryId;
 
-use super::{Engine, Hosted, Operation};
+use super::{Engine, Hosted, Operation, too_many_spaces};
 use crate::dispatch::Worker;
 use crate::report::Dossier;
 use crate::spaces::Reply;
@@ -42,25 +42,24 @@ impl Command {
 
 impl Engine {
     pub(super) async fn handle_command(&mut self, command: Command) -> Result<(), Error> {
-        if let Command::Space(name, operation) = &command {
-            let (known, fault) =
-                (self.spaces.contains_key(name), self.fault.clone().filter(|_| operation.needs_disk()));
-            if let Err(error) = fault.map_or(Ok(()), Err).and_then(|()| self.open(name).map(|it| it.advert.used = true))
-            {
-                let Command::Space(_, operation) = command else { unreachable!("it has just matched") };
-                operation.fail(error);
-                return Ok(());
-            }
-            if !known {
-                self.pull_plain(name)?;
-            }
+        if let Command::Space(name, _) = &command
+            && !self.spaces.contains_key(name)
+            && self.open(name).is_ok()
+        {
+            self.pull_plain(name)?;
         }
         if command.is_read() && self.pulls.is_catching_up() {
             self.deferred.push(command);
             return Ok(());
         }
         match command {
-            Command::Space(name, operation) => self.open(&name)?.perform(operation).await?,
+            Command::Space(name, operation) => {
+                let fault = self.fault.clone().filter(|_| operation.needs_disk());
+                match self.spaces.get_mut(&name).filter(|_| fault.is_none()) {
+                    Some(space) => space.perform(operation).await?,
+                    None => operation.fail(fault.unwrap_or_else(too_many_spaces)),
+                }
+            }
             Command::Overview(reply) => _ = reply.send(Ok(self.overview())),
             Command::Locate(id, reply) => {
                 let knows = |space: &Hosted| !space.replica.with_results(id).is_empty();

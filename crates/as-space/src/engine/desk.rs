@@ -8,14 +8,15 @@ use std::time::Duration;
 
 use as_wire::{EntryId, PeerId, Stamp, Symbol};
 use rand::RngExt;
+use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use super::deadline;
 use super::limits::Limits;
 use super::matches::{Judge, Matches};
-use crate::item::{Record};
 use crate::Error;
 use crate::dispatch::{Demand, Grant, Returned, Supply, Why};
+use crate::item::Record;
 use crate::replica::{Order, Phase, Replica};
 use crate::template::Pattern;
 
@@ -42,7 +43,7 @@ pub(super) struct Desk {
     serial: i64,
     lines: BTreeMap<u64, Line>,
     clients: BTreeMap<PeerId, Client>,
-    reserved: BTreeMap<EntryId, Reservation>,
+    reserved: FxHashMap<EntryId, Reservation>,
     check: Option<Instant>,
     /// What has been missed before. It is offered again less eagerly.
     missed: BTreeSet<EntryId>,
@@ -153,8 +154,12 @@ impl Desk {
 
     /// Notes that an entry has been claimed, or has become available, or is no longer.
     pub(super) fn update(&mut self, record: &Record, available: bool) {
-        self.reserved.remove(&record.id);
-        if available { self.offer(record, None) } else { self.withdraw(Order::of(record)) }
+        let reserved = self.reserved.remove(&record.id).is_some();
+        if available {
+            self.offer(record, None);
+        } else if !reserved {
+            self.withdraw(Order::of(record));
+        }
     }
 
     /// Offers an entry to nobody for a while.
@@ -174,6 +179,7 @@ impl Desk {
         }
         let lapsed: Vec<_> = self.reserved.iter().filter(|(_, it)| it.until <= now).map(|(&id, _)| id).collect();
         lapsed.into_iter().try_for_each(|id| self.release(id, None, replica))?;
+        self.reserved.shrink_to(2 * self.reserved.len());
         self.missed.retain(|&id| replica.phase(id) == Phase::Available);
         let used: BTreeSet<_> = self.clients.values().flat_map(|it| it.wants.values().map(|slot| slot.line)).collect();
         self.lines.retain(|id, line| {

@@ -1,20 +1,19 @@
 //! One space in the engine: its replica, who waits on it, and what it has to publish.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use as_node::{Departure, EXTENDED, Group};
 use as_wire::message::Message;
-use as_wire::space::{Claim};
 use as_wire::{Bytes, EntryId, Millis, PeerId};
 use tokio::time::Instant;
-use tokio_util::sync::DropGuard;
 
 use super::acks::{Acks, Due};
 use super::advert::Advert;
 use super::callers::Callers;
 use super::desk::Desk;
 use super::election::Election;
+use super::holds::Holds;
 use super::limits::Limits;
 use super::matches::{Judge, Matches};
 use super::pulls::Pulls;
@@ -22,15 +21,15 @@ use super::rivals::Rivals;
 use super::takers::Takers;
 use super::takes::Race;
 use super::{STREAM, deadline};
-use crate::item::{Record, Row};
 use crate::check::Checked;
 use crate::dispatch::{Supply, TagTest};
 use crate::events::Subscriber;
-use crate::replica::{Change, Link, Order, Phase, Replica, Shelf};
+use crate::item::{Record, Row};
 use crate::pack::is_pack;
+use crate::replica::{Change, Link, Order, Phase, Replica, Shelf};
 use crate::sign::Own;
-use crate::tags::is_own_type;
 use crate::spaces::Reply;
+use crate::tags::is_own_type;
 use crate::{Entry, Error, EventKind, Limit, Signing, SpaceSettings};
 
 /// A publication is cut between transactions once it is this large.
@@ -57,8 +56,7 @@ pub(super) struct Hosted {
     pub(super) supplies: Vec<(PeerId, Supply)>,
     /// Claims that wait for rivals, each with when that ends.
     settling: VecDeque<(Instant, Race)>,
-    /// The takes that run here. Dropping one's guard tells its holder that it is over.
-    pub(super) holds: BTreeMap<EntryId, (Claim, DropGuard)>,
+    pub(super) holds: Holds,
     /// Entries of an auction that have just been bid for.
     pub(super) bids: Vec<EntryId>,
     pub(super) desk: Desk,
@@ -116,7 +114,7 @@ impl Hosted {
             takers: Takers::new(judge.local.random(rand::Rng::next_u32)),
             supplies: Vec::new(),
             settling: VecDeque::new(),
-            holds: BTreeMap::new(),
+            holds: Holds::default(),
             bids: Vec::new(),
             desk: Desk::new(judge.clone()),
             granting: false,
@@ -143,7 +141,8 @@ impl Hosted {
         let batching = self.settings.signing == Signing::Batched;
         let written = rows.filter_map(Row::record).find(|it| it.cause.is_none() && !is_own_type(it.schema.as_str()));
         if let Some(record) = written.filter(|it| it.is_batched() != batching && (batching || self.wrote_singly)) {
-            let ([theirs, ours], peer) = (if batching { ["single", "batched"] } else { ["batched", "single"] }, record.issuer.peer());
+            let ([theirs, ours], peer) =
+                (if batching { ["single", "batched"] } else { ["batched", "single"] }, record.issuer.peer());
             local.notice(format!(
                 "{peer} writes to space {:?} with {theirs} signing, and this peer with {ours}; members without the \
                  extensions see only the single entries",
@@ -185,6 +184,10 @@ impl Hosted {
     /// Tells whoever waits on this space what the turn has changed, and serves its takers.
     pub(super) async fn serve(&mut self, turn: &Turn<'_>, acks: &mut Acks) -> Result<(), Error> {
         self.spread_changes()?;
+        for (signer, claim) in self.holds.poll_renewals(self.judge.local.wall()) {
+            let batched = self.replica.row(claim.entry)?.is_batched();
+            self.transact([signer.claim(claim, batched)])?;
+        }
         self.serve_readers()?;
         while let Some((_, race)) = self.settling.pop_front_if(|(settled, _)| *settled <= Instant::now()) {
             self.decide(race)?;
@@ -198,7 +201,12 @@ impl Hosted {
         for Parcel { items, writers, races, starts, .. } in std::mem::take(&mut self.parcels) {
             let departure = (!starts.is_empty() && turn.election.has_company()).then(Departure::default);
             let prefix = if items.iter().any(|item| is_pack(item)) { EXTENDED } else { "" };
-            self.group.publish_tracked(&format!("{prefix}{STREAM}{}", self.name), items, acks.open(writers), departure.clone());
+            self.group.publish_tracked(
+                &format!("{prefix}{STREAM}{}", self.name),
+                items,
+                acks.open(writers),
+                departure.clone(),
+            );
             self.settling.extend(races.into_iter().map(|race| (deadline(turn.settle), race)));
             // A task that kills this process must still spend its attempt, so its claim is sent or flushed first.
             for race in starts {
@@ -237,6 +245,7 @@ impl Hosted {
             self.settling.front().map(|(settled, _)| *settled),
             self.desk.next_wake(self.granting),
             self.limits.next_wake(),
+            self.holds.next_renewal().map(|at| deadline(self.judge.local.until(at))),
             (!self.bids.is_empty()).then(Instant::now),
         ];
         self.readers.iter().map(reader).chain(timers.into_iter().flatten()).min()
@@ -271,8 +280,7 @@ impl Hosted {
         &Change { id, ref row, from, to, retaken }: &Change,
         record: &Record,
     ) -> Result<(), Error> {
-        let running = |held: &Claim| to == Phase::Claimed && row.claim().is_some_and(|claim| claim.is_same_take(held));
-        self.holds.extract_if(id..=id, |_, (held, _)| !running(held)).for_each(drop);
+        self.holds.update(id, row.claim().filter(|_| to == Phase::Claimed));
         if record.schema.as_str() == Limit::SCHEMA {
             self.limits.invalidate();
         }

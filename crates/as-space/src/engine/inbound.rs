@@ -82,12 +82,19 @@ impl Engine {
     }
 
     /// Merges the verified arrivals of a delivery. Gives the items that were news, each with its arrival's position.
-    fn merge(&mut self, verdicts: Vec<(usize, Verdict)>, delivery: &mut Delivery, now: Millis) -> Result<Vec<(usize, EntryId)>, Error> {
+    fn merge(
+        &mut self,
+        verdicts: Vec<(usize, Verdict)>,
+        delivery: &mut Delivery,
+        now: Millis,
+    ) -> Result<Vec<(usize, EntryId)>, Error> {
         let (mut items, mut fresh, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
         let Some(space) = self.spaces.get_mut(delivery.space.as_str()) else { return Ok(fresh) };
         for (position, verdict) in &verdicts {
             match verdict {
-                Ok(arrival) => (_, _) = (space.observe(arrival), items.extend(arrival.iter().map(|it| (*position, it)))),
+                Ok(arrival) => {
+                    (_, _) = (space.observe(arrival), items.extend(arrival.iter().map(|it| (*position, it))))
+                }
                 Err(refused) => refusals.push(refused.clone().into()),
             }
         }
@@ -113,8 +120,10 @@ impl Engine {
         fresh.iter().for_each(|&(position, _)| news[position] = true);
         let mut items = Vec::new();
         if news.contains(&false) && news.contains(&true) {
-            let (replica, mut sent) = (&mut self.open(space)?.replica, HashSet::<_>::from_iter(fresh.iter().map(|it| it.1)));
-            let results: Vec<_> = fresh.iter().flat_map(|it| replica.with_results(it.1)).filter(|&id| sent.insert(id)).collect();
+            let (replica, mut sent) =
+                (&mut self.open(space)?.replica, HashSet::<_>::from_iter(fresh.iter().map(|it| it.1)));
+            let results: Vec<_> =
+                fresh.iter().flat_map(|it| replica.with_results(it.1)).filter(|&id| sent.insert(id)).collect();
             items = replica.export(results)?;
             items.retain(|item| !is_pack(item) || rumors.stream.starts_with(EXTENDED));
         }
@@ -207,7 +216,8 @@ fn unpack_sync_delta(bytes: &Bytes) -> Vec<Result<Arrival, Refused>> {
         Ok(delta) => delta,
         Err(error) => return vec![Err(Unverified::from(error).into())],
     };
-    let claims = claims.into_iter().map(|(id, claim)| Delta { state: None, claim_entry: id.parse().ok(), claim: Some(claim) });
+    let claims =
+        claims.into_iter().map(|(id, claim)| Delta { state: None, claim_entry: id.parse().ok(), claim: Some(claim) });
     let states = states.into_iter().map(|state| Delta { state: Some(state), claim_entry: None, claim: None });
     claims.chain(states).map(Arrival::of).collect()
 }

@@ -5,7 +5,7 @@ use as_wire::{EntryId, Timestamp};
 use super::Engine;
 use super::matches::Verdict;
 use crate::item::{Record, Row};
-use crate::replica::{Phase};
+use crate::replica::Phase;
 use crate::report::Dossier;
 use crate::template::Pattern;
 use crate::{Error, TaskState};

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use as_node::Local;
 
-use crate::item::{Record, Row};
 use crate::Error;
 use crate::blocks::Blocks;
+use crate::item::{Record, Row};
 use crate::replica::{Order, Phase, Replica, ordered};
 use crate::template::Pattern;
 

@@ -10,6 +10,7 @@ mod callers;
 mod commands;
 mod desk;
 mod election;
+mod holds;
 mod hosted;
 mod inbound;
 mod inquiry;
@@ -36,6 +37,7 @@ use tokio::time::{Instant, sleep_until};
 use self::acks::Acks;
 pub(crate) use self::commands::Command;
 use self::election::Election;
+pub(crate) use self::holds::Tether;
 use self::hosted::{Hosted, Turn};
 pub(crate) use self::matches::Judge;
 pub(crate) use self::operations::Operation;
@@ -87,6 +89,10 @@ pub(crate) struct Engine {
     turned: Instant,
     /// The time by which leases were last judged.
     swept: Millis,
+}
+
+fn too_many_spaces() -> Error {
+    Error::Invalid(format!("a group can have {MAX_SPACES} spaces in use; use tags for finer parts"))
 }
 
 /// The space whose stream this is.
@@ -341,9 +347,7 @@ impl Engine {
                 self.spaces.retain(|_, space| !space.is_unused());
             }
             if self.spaces.len() >= MAX_SPACES {
-                return Err(Error::Invalid(format!(
-                    "a group can have {MAX_SPACES} spaces in use; use tags for finer parts"
-                )));
+                return Err(too_many_spaces());
             }
             let settings = self.settings.spaces.get(name).cloned().unwrap_or_default();
             let space = Hosted::new(self.group.clone(), self.shelf.clone(), self.judge.clone(), name, settings);

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use super::hosted::{Hosted, Reader};
 use super::matches::{Matches, page};
 use super::takers::Taker;
-use crate::item::{RELEASE_BID, Row};
 use crate::events::Subscriber;
+use crate::item::{RELEASE_BID, Row};
 use crate::outcome::Ending;
 use crate::replica::{Link, Order, Phase};
 use crate::sign::{Own, Signer};
@@ -23,26 +23,26 @@ const REPEATED_BYTES: usize = 1 << 20;
 
 /// Those that change the space are answered with the number of flushed copies.
 pub(crate) enum Operation {
-    /// `ids` is told each entry's id, or that of the entry which it duplicates.
+    /// Where some entry may be a duplicate, `ids` is told each one's id, or its original's.
     Write {
         entries: Vec<Own>,
-        ids: oneshot::Sender<Vec<EntryId>>,
+        ids: Option<oneshot::Sender<Vec<EntryId>>>,
         reply: Reply<u8>,
     },
     Renew {
-        signer: Signer,
+        signer: Arc<Signer>,
         id: EntryId,
         expires: Millis,
         reply: Reply<u8>,
     },
     Cancel {
-        signer: Signer,
+        signer: Arc<Signer>,
         id: EntryId,
         reply: Reply<u8>,
     },
     Take(Box<Taker>),
     RenewTake {
-        signer: Signer,
+        signer: Arc<Signer>,
         claim: Claim,
         reply: Reply<()>,
     },
@@ -54,10 +54,10 @@ pub(crate) enum Operation {
         reply: Reply<u8>,
     },
     Release {
-        signer: Signer,
+        signer: Arc<Signer>,
         claim: Claim,
         until: Millis,
-        record: Draft,
+        record: Box<Draft>,
         reply: Reply<u8>,
     },
     Page {
@@ -98,9 +98,8 @@ pub(crate) enum Operation {
 impl Operation {
     /// Whether its answer depends on what other members have done.
     pub(super) fn is_read(&self) -> bool {
-        let linked = |entry: &Own| entry.record().and_then(Link::identity).is_some();
         match self {
-            Self::Write { entries, .. } => entries.iter().any(linked),
+            Self::Write { ids, .. } => ids.is_some(),
             Self::Page { .. } | Self::Wait { .. } | Self::Outcome { .. } | Self::Cancel { .. } => true,
             Self::Heads { .. } | Self::Linked { .. } | Self::Limits(_) => true,
             _ => false,
@@ -133,30 +132,34 @@ impl Operation {
 
 impl Hosted {
     pub(super) async fn perform(&mut self, operation: Operation) -> Result<(), Error> {
+        self.advert.used = true;
         if let Err(refusal) = self.permits(&operation) {
             operation.fail(refusal);
             return Ok(());
         }
-        let local = self.judge.local.clone();
         match operation {
-            Operation::Write { entries, ids, reply } => _ = ids.send(self.write(entries, reply)?),
+            Operation::Write { entries, ids, reply } => {
+                let written = self.write(entries, reply)?;
+                ids.map(|ids| ids.send(written));
+            }
             Operation::Renew { signer, id, expires, reply } => {
-                let (row, stamp) = (self.own_entry(id)?, local.stamp().await?);
+                let (row, stamp) = (self.own_entry(id)?, signer.local.stamp().await?);
                 self.change(row.map(|row| vec![signer.renew(id, &row, expires.max(row.expires()), stamp)]), reply)?;
             }
             Operation::Cancel { signer, id, reply } => {
-                let items = self.cancellation(&signer, id).await?;
+                let items = Box::pin(self.cancellation(&signer, id)).await?;
                 self.change(items, reply)?;
             }
             Operation::Complete { claim, results, completion, reply } => {
-                let end = |row: Row| results.into_iter().chain(completion.map(|it| it.under(&row))).collect();
+                let end = |row: Row| results.into_iter().chain(completion.map(|it| it.under(&row)));
                 let held = self.held(&claim)?;
                 self.change(held.map(end), reply)?;
             }
             Operation::Release { signer, claim, until, record, reply } => {
-                let (written, stamp, held) = (local.stamp().await?, local.stamp().await?, self.held(&claim)?);
+                let (written, stamp, held) =
+                    (signer.local.stamp().await?, signer.local.stamp().await?, self.held(&claim)?);
                 let release = Claim { epoch: claim.epoch + 1, stamp, bid: RELEASE_BID, expires: until, ..claim };
-                let end = |batched| vec![signer.write(record, written, batched), signer.claim(release, batched)];
+                let end = |batched| vec![signer.write(*record, written, batched), signer.claim(release, batched)];
                 self.change(held.map(|row| end(row.is_batched())), reply)?;
             }
             Operation::RenewTake { signer, claim, reply } => {
@@ -166,7 +169,7 @@ impl Hosted {
                 }
                 _ = reply.send(held.map(drop));
             }
-            Operation::Take(taker) => self.takers.park(*taker),
+            Operation::Take(taker) => self.takers.park(taker),
             Operation::Page { pattern, after, limit, reply } => {
                 _ = reply.send(Ok(page(&mut self.replica, &pattern, after, limit, &self.judge)?));
             }
@@ -221,7 +224,8 @@ impl Hosted {
             ids.push(original.unwrap_or(entry.item().id));
             if let Some(original) = original {
                 // One that has been claimed is on its taker's peer already.
-                let (row, small) = (self.replica.row(original)?, repeated.iter().map(Bytes::len).sum::<usize>() < REPEATED_BYTES);
+                let (row, small) =
+                    (self.replica.row(original)?, repeated.iter().map(Bytes::len).sum::<usize>() < REPEATED_BYTES);
                 if repeated.is_empty() || small && row.take.is_none() {
                     repeated.extend(self.replica.export(self.replica.with_results(original))?);
                 }
@@ -238,7 +242,7 @@ impl Hosted {
         Ok(ids)
     }
 
-    fn change(&mut self, items: Result<Vec<Own>, Error>, reply: Reply<u8>) -> Result<(), Error> {
+    fn change(&mut self, items: Result<impl IntoIterator<Item = Own>, Error>, reply: Reply<u8>) -> Result<(), Error> {
         match items {
             Ok(items) => self.transact(items)?.writers.push((reply, 1)),
             Err(refusal) => _ = reply.send(Err(refusal)),

@@ -224,7 +224,15 @@ impl Pulls {
             Some(Pull { open, .. }) => Some(Step::Refine(open.split_off(open.len().saturating_sub(RANGES_PER_ASK)))),
             None => {
                 let (partner, first) = (self.queue.pop_front()?, self.serial + 1);
-                self.current = Some(Pull { partner, open: Vec::new(), first, asked: None, lone: None, partial: false, spoilt: false });
+                self.current = Some(Pull {
+                    partner,
+                    open: Vec::new(),
+                    first,
+                    asked: None,
+                    lone: None,
+                    partial: false,
+                    spoilt: false,
+                });
                 Some(Step::Begin)
             }
         }

@@ -20,13 +20,15 @@ impl Engine {
         while let Some(step) = self.pulls.advance() {
             match step {
                 Step::Begin => {
-                    let sums = self.spaces.iter().map(|(name, space)| Range::whole(name).summed(&space.replica));
+                    let sums =
+                        self.spaces.iter_mut().map(|(name, space)| Range::whole(name).summed(&mut space.replica));
                     self.pulls.ask(true, sums.collect());
                     self.pulls.rest(self.spaces.values().map(|space| space.replica.len()).sum());
                 }
                 Step::Refine(open) => {
-                    let refine =
-                        |range: Range| self.open(&range.space).map(|it| range.refine(&it.replica)).unwrap_or_default();
+                    let refine = |range: Range| {
+                        self.open(&range.space).map(|it| range.refine(&mut it.replica)).unwrap_or_default()
+                    };
                     let ranges = open.into_iter().rev().flat_map(refine).collect();
                     self.pulls.ask(false, ranges);
                 }
@@ -101,7 +103,8 @@ impl Engine {
             }
         }
         self.spaces.iter_mut().try_for_each(|(name, space)| answering.export(name, &mut space.replica))?;
-        let (lone, partial) = (self.acks.lone().filter(|_| ask.all), (!self.settings.holds_everything()).then_some(true));
+        let (lone, partial) =
+            (self.acks.lone().filter(|_| ask.all), (!self.settings.holds_everything()).then_some(true));
         let answer = Answer { serial: ask.serial, lone, partial, ..answering.into_answer() };
         self.group.send(from, Message::pipe(ANSWER_PIPE, &answer));
         Ok(())

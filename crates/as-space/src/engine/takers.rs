@@ -51,7 +51,7 @@ pub(super) struct Queue {
     pub(super) pattern: Arc<Pattern>,
     alone: bool,
     /// Each with the serial of the first demand that counts it.
-    takers: VecDeque<(Taker, i64)>,
+    takers: VecDeque<(Box<Taker>, i64)>,
     /// No taker's deadline is before this.
     earliest: Instant,
     linger: Duration,
@@ -59,7 +59,7 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub(super) fn pop(&mut self) -> Option<Taker> {
+    pub(super) fn pop(&mut self) -> Option<Box<Taker>> {
         self.used = Instant::now();
         std::iter::from_fn(|| self.takers.pop_front()).map(|(taker, _)| taker).find(|taker| !taker.reply.is_closed())
     }
@@ -77,8 +77,11 @@ impl Takers {
         Self { queues, dispatcher, last_id, serial, handled, answered, asked, returned, changed, refresh }
     }
 
-    pub(super) fn park(&mut self, taker: Taker) {
-        let same = |queue: &Queue| queue.alone == taker.alone && queue.pattern == taker.pattern;
+    pub(super) fn park(&mut self, taker: Box<Taker>) {
+        let same = |queue: &Queue| {
+            queue.alone == taker.alone
+                && (Arc::ptr_eq(&queue.pattern, &taker.pattern) || queue.pattern == taker.pattern)
+        };
         let position = self.queues.iter().position(same).unwrap_or(self.queues.len());
         if position == MAX_WANTS {
             let crowded = format!("a peer can take with {MAX_WANTS} different templates at once in one space");

@@ -4,17 +4,16 @@ use std::time::Duration;
 
 use as_node::Departure;
 use as_wire::message::Message;
-use as_wire::space::{Claim};
+use as_wire::space::Claim;
 use as_wire::{EntryId, PeerId, millis, payload};
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use super::desk::Terms;
 use super::hosted::{Hosted, Turn};
 use super::matches::Verdict;
 use super::takers::Taker;
-use crate::item::{Record, RELEASE_BID, Row};
 use crate::dispatch::{DEMAND_PIPE, Demand, SUPPLY_PIPE, Supply, Why};
+use crate::item::{RELEASE_BID, Record, Row};
 use crate::replica::{Order, Phase};
 use crate::sync::{ANSWER_PIPE, Answering};
 use crate::tags::TASK_TAG;
@@ -25,7 +24,7 @@ use crate::{Attempt, Entry, Error, EventKind, Template, Value};
 
 /// A claim that is out.
 pub(super) struct Race {
-    pub(super) taker: Taker,
+    pub(super) taker: Box<Taker>,
     claim: Claim,
     began: Instant,
 }
@@ -94,15 +93,15 @@ impl Hosted {
 
     /// Hands an entry to its taker, which is to wait for `departure` before it begins.
     pub(super) fn start(&mut self, Race { taker, claim, .. }: Race, departure: Option<Departure>) -> Result<(), Error> {
-        let (row, lost) = (self.replica.row(claim.entry)?, CancellationToken::new());
+        let row = self.replica.row(claim.entry)?;
         self.announce(EventKind::Taken, &row);
         let (history, progress) = if claim.epoch > 1 {
             (self.attempts(claim.entry)?.into_iter().map(|(attempt, _)| attempt).collect(), self.progress(claim.entry)?)
         } else {
             Default::default()
         };
-        self.holds.insert(claim.entry, (claim.clone(), lost.clone().drop_guard()));
-        _ = taker.reply.send(Ok(Some(Grant::new(taker.space, row, claim, history, progress, lost, departure))));
+        let tether = self.holds.add(claim.clone(), millis(taker.lease.min(MAX_TAKE)), taker.space.signer.clone());
+        _ = taker.reply.send(Ok(Some(Grant::new(taker.space, row, claim, history, progress, tether, departure))));
         Ok(())
     }
 
@@ -212,7 +211,7 @@ impl Hosted {
             let row = self.replica.row(entry)?;
             let Some((record, rival)) = row.record().zip(row.claim()) else { continue };
             let fresh = self.judge.local.wall() - rival.stamp.millis <= millis(settle / 2);
-            let open = fresh && self.replica.phase(entry) == Phase::Claimed && !self.holds.contains_key(&entry);
+            let open = fresh && self.replica.phase(entry) == Phase::Claimed && !self.holds.contains(entry);
             let bid = |queue: &_| bid_of(self.judge.verdict(queue, record)).filter(|&bid| bid < rival.bid);
             let waiting = self.takers.queues.iter_mut().filter(|queue| open && queue.is_waiting());
             let lowest = waiting.filter_map(|it| Some((bid(&it.pattern)?, it))).min_by(|a, b| a.0.total_cmp(&b.0));
@@ -224,7 +223,7 @@ impl Hosted {
         self.spread_changes()
     }
 
-    fn race(&mut self, taker: Taker, claim: Claim, contended: bool) -> Result<(), Error> {
+    fn race(&mut self, taker: Box<Taker>, claim: Claim, contended: bool) -> Result<(), Error> {
         let claim = Claim { expires: self.judge.local.wall() + millis(taker.lease.min(MAX_TAKE)), ..claim };
         let batched = self.replica.row(claim.entry)?.is_batched();
         let parcel = self.transact([taker.space.signer.claim(claim.clone(), batched)])?;

@@ -119,7 +119,12 @@ impl Cause {
         let task = tags.get(CAUSE_TAG)?.parse().ok()?;
         let Some(mut parts) = tags.get(CLAIM_TAG).map(|text| text.splitn(3, ':')) else {
             // A worker in another language may name the task and not the claim. Its results rank last, and together.
-            return Some(Self { task, epoch: 0, bid: 0.0, stamp: Stamp { millis: 0, counter: 0, node: issuer.peer().into() } });
+            return Some(Self {
+                task,
+                epoch: 0,
+                bid: 0.0,
+                stamp: Stamp { millis: 0, counter: 0, node: issuer.peer().into() },
+            });
         };
         let (epoch, bid) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
         Some(Self { task, epoch, bid, stamp: parts.next()?.parse().ok()? })

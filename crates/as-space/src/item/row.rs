@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use as_wire::space::Claim;
 use as_wire::{EntryId, Millis, Stamp, millis};
-use smallvec::{SmallVec, smallvec};
-use xxhash_rust::xxh3::xxh3_64;
+use smallvec::smallvec;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Dots, Life, Record, Status, Take};
 use crate::check::{Refused, rule};
@@ -67,19 +67,18 @@ impl Row {
 
     /// Stands for the row in range sync and in grants. It is never zero.
     pub(crate) fn mark(&self, id: EntryId) -> u64 {
-        let mut bytes = SmallVec::<[u8; 256]>::new();
-        bytes.extend_from_slice(&id.bytes());
         let flags = [self.record.is_some(), self.status.as_ref().is_some_and(|it| it.completed), self.is_completed()];
-        bytes.extend_from_slice(&flags.map(u8::from));
-        let mut put = |numbers: &[i64]| numbers.iter().for_each(|number| bytes.extend_from_slice(&number.to_be_bytes()));
+        let flags = flags.iter().rev().fold(0, |number, &flag| number << 1 | u64::from(flag));
+        let mut mark = xxh3_64_with_seed(&id.bytes(), flags);
+        let mut mix = |numbers: [i64; 5]| mark = xxh3_64_with_seed(numbers.map(i64::to_be_bytes).as_flattened(), mark);
         if let Some(Life { adds, removes, lease_stamp, expires }) = self.status.as_ref().map(|status| &status.life) {
-            put(&[lease_stamp.millis, lease_stamp.counter.into(), *expires, adds.len() as i64, removes.len() as i64]);
+            mix([lease_stamp.millis, lease_stamp.counter.into(), *expires, adds.len() as i64, removes.len() as i64]);
         }
         if let Some(Claim { epoch, stamp, holder, bid, expires, .. }) = self.claim() {
-            put(&[*epoch, bid.to_bits().cast_signed(), stamp.millis, stamp.counter.into(), *expires]);
-            bytes.extend_from_slice(holder.as_str().as_bytes());
+            mix([*epoch, bid.to_bits().cast_signed(), stamp.millis, stamp.counter.into(), *expires]);
+            mark = xxh3_64_with_seed(holder.as_str().as_bytes(), mark);
         }
-        xxh3_64(&bytes) | 1
+        mark | 1
     }
 
     pub(crate) fn record(&self) -> Option<&Record> {
@@ -183,7 +182,18 @@ fn progress(life: &Life) -> impl Ord {
 fn same_record(a: &Record, b: &Record) -> bool {
     fn signed(record: &Record) -> impl PartialEq {
         let Record { id, schema, payload, payload_ref, issuer, issued, expires, tags, cause, seal } = record;
-        (id, schema, payload, payload_ref, issuer, issued, seal.is_empty().then_some(expires), tags, cause.is_some(), seal)
+        (
+            id,
+            schema,
+            payload,
+            payload_ref,
+            issuer,
+            issued,
+            seal.is_empty().then_some(expires),
+            tags,
+            cause.is_some(),
+            seal,
+        )
     }
     signed(a) == signed(b)
 }

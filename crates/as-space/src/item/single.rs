@@ -62,7 +62,8 @@ impl Record {
     }
 
     fn sealed(State { record, issuer_key, record_certificate, .. }: &State) -> Self {
-        let extras = Extras { certificate: record_certificate.clone(), key_epoch: record.key_epoch, ..Extras::default() };
+        let extras =
+            Extras { certificate: record_certificate.clone(), key_epoch: record.key_epoch, ..Extras::default() };
         Self {
             id: record.id,
             schema: record.schema.clone(),

@@ -21,7 +21,9 @@ pub(super) struct Output<'a> {
 pub(super) fn write(mut out: Output<'_>, id: EntryId, Row { record, status, merged, take }: &Row) {
     out.bytes.put_slice(&id.bytes());
     out.flags([record.is_some(), status.is_some(), take.is_some(), merged.is_some()]);
-    if let Some(Record { schema, payload, payload_ref, issuer, issued, expires, tags, cause, seal, .. }) = record.as_deref() {
+    if let Some(Record { schema, payload, payload_ref, issuer, issued, expires, tags, cause, seal, .. }) =
+        record.as_deref()
+    {
         out.flags([payload.is_some(), payload_ref.is_some(), cause.is_some(), !seal.is_empty()]);
         put_index(out.bytes, out.names, schema);
         put_index(out.bytes, out.agents, issuer);

@@ -50,11 +50,13 @@ impl Pack {
         let mut cursor = Cursor::new(&bytes, 0..bytes.len());
         let (form, count) = (cursor.u8()?, usize::from(cursor.u16()?));
         let (names, agents, head) = (cursor.table()?, cursor.table()?, cursor.position());
-        let leaves: Vec<_> = (0..cursor.u16()?).map(|_| Ok((cursor.u8()?, cursor.span()?))).collect::<Result<_, Error>>()?;
+        let leaves: Vec<_> =
+            (0..cursor.u16()?).map(|_| Ok((cursor.u8()?, cursor.span()?))).collect::<Result<_, Error>>()?;
         let hashes = (0..cursor.u16()?).map(|_| cursor.array()).collect::<Result<_, _>>()?;
         let proof = if form == SIGNED { Some((cursor.array()?, cursor.array()?)) } else { None };
         cursor.end()?;
-        let in_order = leaves.is_sorted_by(|a, b| a.0 < b.0) && leaves.last().is_some_and(|it| usize::from(it.0) < count);
+        let in_order =
+            leaves.is_sorted_by(|a, b| a.0 < b.0) && leaves.last().is_some_and(|it| usize::from(it.0) < count);
         if form > SIGNED || count > MAX_LEAVES || !in_order {
             return Err(Error::Invalid("pack"));
         }

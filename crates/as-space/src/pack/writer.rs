@@ -14,12 +14,17 @@ use crate::item::Row;
 /// Reading one item from the store reads its whole pack.
 const FULL_BYTES: usize = 64 << 10;
 
-#[derive(Default)]
 pub(crate) struct PackWriter {
     names: Vec<Symbol>,
     agents: Vec<AgentId>,
     body: Vec<u8>,
     leaves: Vec<(u8, Range<usize>)>,
+}
+
+impl Default for PackWriter {
+    fn default() -> Self {
+        Self { names: Vec::new(), agents: Vec::new(), body: Vec::with_capacity(FULL_BYTES + 4096), leaves: Vec::new() }
+    }
 }
 
 impl PackWriter {

@@ -11,7 +11,9 @@ use crate::Error;
 impl Replica {
     /// An entry after its results, which is the order in which they must reach another replica.
     pub(crate) fn with_results(&self, id: EntryId) -> Vec<EntryId> {
-        let held = |&id: &EntryId| Some(self.line(id)).is_some_and(|line| line.mark != 0 && line.phase != Phase::Outside);
+        let held = |&id: &EntryId| {
+            Some(self.ledger.line(id)).is_some_and(|line| line.mark != 0 && line.phase != Phase::Outside)
+        };
         self.outcomes.results_of(id).chain([id]).filter(held).collect()
     }
 
@@ -21,8 +23,14 @@ impl Replica {
         for id in entries {
             let (line, row) = self.find(id)?;
             payloads.extend(row.delta(self.id()));
-            let seals = [row.record().map(|it| &it.seal), row.status.as_ref().map(|it| &it.seal), row.take.as_ref().map(|it| &it.seal)];
-            batched.extend(line.places.into_iter().zip(seals).filter(|it| it.1.is_some_and(Bytes::is_empty)).map(|it| it.0));
+            let seals = [
+                row.record().map(|it| &it.seal),
+                row.status.as_ref().map(|it| &it.seal),
+                row.take.as_ref().map(|it| &it.seal),
+            ];
+            batched.extend(
+                line.places.into_iter().zip(seals).filter(|it| it.1.is_some_and(Bytes::is_empty)).map(|it| it.0),
+            );
         }
         for places in Vec::from_iter(batched).chunk_by(|a: &Place, b| a.number() == b.number()) {
             let positions: Vec<_> = places.iter().map(|place| place.position()).collect();
@@ -43,14 +51,14 @@ impl Replica {
     }
 
     /// Each entry from `low` to `high`, with the mark that stands for what is known of it.
-    pub(crate) fn marks(&self, low: EntryId, high: EntryId) -> impl Iterator<Item = (EntryId, u64)> + Clone {
-        self.ledger.range(low..=high.max(low)).map(|(&id, line)| (id, line.mark))
+    pub(crate) fn marks(&mut self, low: EntryId, high: EntryId) -> impl Iterator<Item = (EntryId, u64)> + Clone {
+        self.ledger.in_order().range(low..=high.max(low)).map(|(&id, line)| (id, line.mark))
     }
 
     /// The sum of those marks.
-    pub(crate) fn sum(&self, low: EntryId, high: EntryId) -> u64 {
+    pub(crate) fn sum(&mut self, low: EntryId, high: EntryId) -> u64 {
         if (low, high) == (EntryId::MIN, EntryId::MAX) {
-            return self.sum;
+            return self.ledger.sum();
         }
         self.marks(low, high).fold(0, |sum, (_, mark)| sum.wrapping_add(mark))
     }

@@ -6,8 +6,9 @@ use std::collections::{BTreeSet, BinaryHeap};
 use as_wire::{EntryId, Millis};
 use serde::Serialize;
 
+use super::Replica;
+use super::ledger::Line;
 use super::log::Place;
-use super::{Line, Replica};
 use crate::Error;
 use crate::check::MAX_CLAIM;
 use crate::item::{RELEASE_BID, Record, Row};
@@ -140,31 +141,34 @@ impl Replica {
 
     /// Undoes what has lapsed or come due after `now`, to which the time has been set back.
     pub(crate) fn rewind(&mut self, now: Millis) -> Result<(), Error> {
-        let timed = self.ledger.iter().filter(|(_, line)| matches!(line.phase, Phase::Available | Phase::Expired));
+        let timed =
+            self.ledger.in_order().iter().filter(|(_, line)| matches!(line.phase, Phase::Available | Phase::Expired));
         timed.map(|(&id, _)| id).collect::<Vec<_>>().into_iter().try_for_each(|id| self.refile(id, now))
     }
 
     pub(super) fn refile(&mut self, id: EntryId, now: Millis) -> Result<(), Error> {
         let (line, row) = self.find(id)?;
         if line.mark != 0 {
-            self.file(id, line, &row.clone(), row, now);
+            self.file(id, line, None, row, now);
         }
         Ok(())
     }
 
     /// Notes that a task has a new result.
     pub(super) fn answer(&mut self, task: EntryId, now: Millis) -> Result<(), Error> {
-        let line = self.ledger.get_mut(&task).map(|line| (line.answered = true, line.phase).1);
-        match line.unwrap_or_default() {
-            phase if phase.is_live() || matches!(phase, Phase::Withdrawn | Phase::Expired) => self.refile(task, now)?,
-            phase => self.changes.push(Change { id: task, row: Row::default(), from: phase, to: phase, retaken: false }),
+        match self.find(task)? {
+            (Line { mark: 0, phase, .. }, row) => {
+                self.changes.push(Change { id: task, row, from: phase, to: phase, retaken: false })
+            }
+            (line, row) => self.file(task, Line { answered: true, ..line }, None, row, now),
         }
         Ok(())
     }
 
-    /// Files a row under the phase that it is in at `now`. Its `line` still has the phase and the mark of `old`.
-    pub(super) fn file(&mut self, id: EntryId, line: Line, old: &Row, row: Row, now: Millis) {
-        let (from, mark) = (line.phase, row.mark(id));
+    /// Files a row under the phase that it is in at `now`. Its `line` still has its former phase and mark, and `old`
+    /// is its former row if that was another.
+    pub(super) fn file(&mut self, id: EntryId, line: Line, old: Option<&Row>, row: Row, now: Millis) {
+        let (from, mark, old) = (line.phase, old.map_or(line.mark, |_| row.mark(id)), old.unwrap_or(&row));
         let to = match row.claim() {
             _ if row.record.is_none() => Phase::Unwritten,
             _ if row.is_outside() => Phase::Outside,
@@ -177,8 +181,8 @@ impl Replica {
             _ if now < row.expires() => Phase::Available,
             _ => Phase::Expired,
         };
-        self.ledger.insert(id, Line { mark, phase: to, ..line });
-        (self.sum, self.digest) = (self.sum.wrapping_add(mark).wrapping_sub(line.mark), None);
+        self.ledger.set(id, line.mark, Line { mark, phase: to, ..line }, row.clone());
+        self.digest = None;
 
         let Timers { holds, leases, graves, .. } = &mut self.timers;
         if from.is_held() {
@@ -208,8 +212,8 @@ impl Replica {
             self.timers.graves.push(Reverse((needed, id)));
             return Ok(());
         }
-        (_, _) = (self.ledger.remove(&id), self.cache.remove(&id));
-        (self.sum, self.digest) = (self.sum.wrapping_sub(line.mark), None);
+        self.ledger.remove(id, line.mark);
+        self.digest = None;
         line.places.into_iter().for_each(|place| self.log.shift(place, Place::default()));
         if let Some(record) = row.record() {
             self.recount(record, line.phase, Phase::Unwritten);
@@ -224,10 +228,10 @@ impl Replica {
         if (from == Phase::Available) != (to == Phase::Available) {
             self.index.set(record, to == Phase::Available);
         }
-        if !self.counts.contains_key(&record.schema) {
-            self.counts.insert(record.schema.clone(), Counts::default());
-        }
-        let counts = self.counts.get_mut(&record.schema).expect("it is there by now");
+        let counts = match self.counts.get_mut(&record.schema) {
+            Some(counts) => counts,
+            None => self.counts.entry(record.schema.clone()).or_default(),
+        };
         counts.of(from).into_iter().for_each(|count| *count -= 1);
         counts.of(to).into_iter().for_each(|count| *count += 1);
         if *counts == Counts::default() {

@@ -10,7 +10,7 @@ use as_wire::payload::Value;
 use as_wire::{EntryId, Millis, Wire};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::item::{Record};
+use crate::item::Record;
 use crate::tags::{PRIORITY_TAG, RESERVED, TASK_TAG};
 use crate::template::{Decimal, Operand, Pattern, Test, value_text};
 

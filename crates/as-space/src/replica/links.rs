@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use as_wire::{EntryId, Millis, sha256};
 
 use super::Order;
-use crate::item::{Record};
+use crate::item::Record;
 use crate::tags::{BATCH_TAG, KEY_TAG, RETRY_TAG};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +59,11 @@ impl Links {
     pub(crate) fn needed_until(&self, record: &Record) -> Millis {
         let Some(link) = Link::identity(record) else { return Millis::MIN };
         let twins = self.originals(link).zip(self.0.range((link, Order::FIRST)..).map(|(_, &expires)| expires));
-        twins.filter(|((_, original, _), _)| *original == record.id).map(|(_, expires)| expires).max().unwrap_or(Millis::MIN)
+        twins
+            .filter(|((_, original, _), _)| *original == record.id)
+            .map(|(_, expires)| expires)
+            .max()
+            .unwrap_or(Millis::MIN)
     }
 
     pub(crate) fn entries(&self, link: Link) -> impl Iterator<Item = EntryId> {

@@ -73,7 +73,8 @@ impl Shelf {
     pub(crate) fn scan(&self) -> impl Iterator<Item = Result<(String, u64, Pack), Error>> {
         self.store.scan(&self.prefix).map(|pair| {
             let (key, value) = pair?;
-            let (number, name) = key[self.prefix.len()..].split_first_chunk().ok_or_else(|| damaged("its key is short"))?;
+            let (number, name) =
+                key[self.prefix.len()..].split_first_chunk().ok_or_else(|| damaged("its key is short"))?;
             let number = u64::from_be_bytes(*number);
             self.last_number.fetch_max(number, Ordering::Relaxed);
             Ok((str::from_utf8(name).map_err(damaged)?.into(), number, Pack::parse(value).map_err(damaged)?))
@@ -174,7 +175,8 @@ impl Log {
         for (number, pack, mut positions) in std::mem::take(&mut self.arrived) {
             positions.sort_unstable();
             let mostly = 2 * pack.weight(&positions) + 2048 >= pack.bytes().len();
-            self.closed.push((number, if mostly { pack.bytes().clone() } else { pack.select(&positions).map_err(damaged)? }));
+            self.closed
+                .push((number, if mostly { pack.bytes().clone() } else { pack.select(&positions).map_err(damaged)? }));
         }
         for (number, bytes) in std::mem::take(&mut self.closed) {
             self.passed += bytes.len();

@@ -7,6 +7,7 @@ mod digest;
 mod export;
 mod filing;
 mod index;
+mod ledger;
 mod links;
 mod log;
 mod outcomes;
@@ -17,7 +18,6 @@ use std::sync::Arc;
 
 use as_store::{Batch, Store};
 use as_wire::{Bytes, EntryId, GroupId, Millis, SpaceId, Symbol};
-use rustc_hash::FxHashMap;
 
 pub(crate) use self::digest::FRAME_ROOM;
 pub use self::filing::Counts;
@@ -25,6 +25,7 @@ use self::filing::Timers;
 pub(crate) use self::filing::{Change, Phase};
 use self::index::Index;
 pub(crate) use self::index::Order;
+use self::ledger::{Ledger, Line};
 pub(crate) use self::links::Link;
 use self::links::Links;
 pub(crate) use self::log::Shelf;
@@ -50,13 +51,9 @@ const ROW_BYTES: usize = 512;
 /// [`Spaces`](crate::Spaces) runs these. Use one directly to judge deltas, as a conformance check does.
 pub struct Replica {
     log: Log,
-    ledger: BTreeMap<EntryId, Line>,
-    /// The rows in use.
-    cache: FxHashMap<EntryId, Row>,
-    /// Cached rows that are seldom looked at again, whose memory is best reused while it is warm.
+    ledger: Ledger,
+    /// Held rows that are seldom looked at again, whose memory is best reused while it is warm.
     finished: Vec<EntryId>,
-    /// The sum of the ledger's marks.
-    sum: u64,
     index: Index,
     outcomes: Outcomes,
     links: Links,
@@ -67,17 +64,6 @@ pub struct Replica {
     /// Blocks that an entry has come to name, or names no longer.
     block_uses: Vec<(String, bool)>,
     digest: Option<Bytes>,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-struct Line {
-    /// See [`Row::mark`].
-    mark: u64,
-    /// Of its record, its status and its take.
-    places: [Place; 3],
-    phase: Phase,
-    /// Some result names it as its task.
-    answered: bool,
 }
 
 impl Replica {
@@ -103,10 +89,10 @@ impl Replica {
     }
 
     pub(crate) fn on(shelf: Shelf, name: &str, fields: Vec<String>) -> Self {
-        let (ledger, cache, finished, sum, outcomes, links, shard) = Default::default();
+        let (ledger, finished, outcomes, links, shard) = Default::default();
         let (timers, counts, changes, block_uses, digest) = Default::default();
         let (log, index) = (Log::new(shelf, name), Index::new(fields));
-        Self { log, ledger, cache, finished, sum, index, outcomes, links, shard, timers, counts, changes, block_uses, digest }
+        Self { log, ledger, finished, index, outcomes, links, shard, timers, counts, changes, block_uses, digest }
     }
 
     /// Queues an arrival's checks, unless it could change nothing. Says whether it did.
@@ -161,6 +147,8 @@ impl Replica {
         self.log.restore(number, pack.bytes().len());
         self.changes.clear();
         self.finished.clear();
+        self.ledger.let_go_of_all();
+        self.trim_cache();
         Ok(())
     }
 
@@ -179,7 +167,7 @@ impl Replica {
 
     /// Adds what has changed to a batch for the store.
     pub(crate) fn drain_changes(&mut self, batch: &mut Batch) -> Result<(), Error> {
-        self.finished.drain(..).for_each(|id| _ = self.cache.remove(&id));
+        self.finished.drain(..).for_each(|id| self.ledger.let_go(id));
         Ok(self.log.drain_changes(batch)?)
     }
 
@@ -192,21 +180,22 @@ impl Replica {
     }
 
     pub(crate) fn row(&mut self, id: EntryId) -> Result<Row, Error> {
-        self.cache.get(&id).cloned().map_or_else(|| self.find(id).map(|(_, row)| row), Ok)
+        self.find(id).map(|(_, row)| row)
     }
 
     pub(crate) fn phase(&self, id: EntryId) -> Phase {
-        self.line(id).phase
+        self.ledger.line(id).phase
     }
 
     /// What stands for all that is known of an entry; zero if nothing is.
     pub(crate) fn mark(&self, id: EntryId) -> u64 {
-        self.line(id).mark
+        self.ledger.line(id).mark
     }
 
     /// See [`Index::candidates`].
     pub(crate) fn candidates(&mut self, pattern: &Pattern, after: Order, limit: usize) -> Result<Vec<Order>, Error> {
-        let Some(cause) = pattern.tags.iter().find_map(|test| test.value.as_ref().filter(|_| test.key == CAUSE_TAG)) else {
+        let Some(cause) = pattern.tags.iter().find_map(|test| test.value.as_ref().filter(|_| test.key == CAUSE_TAG))
+        else {
             return Ok(self.index.candidates(pattern, after, limit));
         };
         let mut found = Vec::new();
@@ -249,26 +238,26 @@ impl Replica {
     }
 
     pub(crate) fn cached_bytes(&self) -> usize {
-        self.log.passed_bytes() + ROW_BYTES * self.cache.len()
+        self.log.passed_bytes() + ROW_BYTES * self.ledger.held()
     }
 
     pub(crate) fn clear_cache(&mut self) {
-        self.cache = FxHashMap::default();
+        self.ledger.let_go_of_all();
         self.log.clear_cache();
     }
 
-    fn line(&self, id: EntryId) -> Line {
-        self.ledger.get(&id).copied().unwrap_or_default()
-    }
-
-    fn find(&mut self, id: EntryId) -> Result<(Line, Row), Error> {
-        let line = self.line(id);
-        if let Some(row) = self.cache.get(&id) {
-            return Ok((line, row.clone()));
-        }
+    fn trim_cache(&mut self) {
         if self.cached_bytes() > SCAN_CACHE_BYTES {
             self.clear_cache();
         }
+    }
+
+    fn find(&mut self, id: EntryId) -> Result<(Line, Row), Error> {
+        let (line, held) = self.ledger.get(id);
+        if held.is_some() || line.mark == 0 {
+            return Ok((line, held.cloned().unwrap_or_default()));
+        }
+        self.trim_cache();
         let (mut row, mut last) = (Row::default(), (Place::default(), Row::default()));
         for (part, place) in line.places.into_iter().enumerate().filter(|(_, place)| *place != Place::default()) {
             if place != last.0 {
@@ -280,9 +269,7 @@ impl Replica {
                 _ => row.take = last.1.take.take(),
             }
         }
-        if line.mark != 0 {
-            self.cache.insert(id, row.clone());
-        }
+        self.ledger.hold(id, line, row.clone());
         Ok((line, row))
     }
 
@@ -300,23 +287,24 @@ impl Replica {
         for (at, _) in next.places.iter_mut().zip(changed_parts(old, &row)).filter(|(_, changed)| *changed) {
             self.log.shift(std::mem::replace(at, place), place);
         }
-        next.answered |= line.mark == 0 && self.outcomes.results_of(id).next().is_some();
-        self.cache.insert(id, row.clone());
+        next.answered |= line.mark == 0 && self.outcomes.is_awaited(id);
         let (mut fallen, mut task) = (Vec::new(), None);
         if let Some(record) = row.record().filter(|_| old.record.is_none()) {
             self.block_uses.extend(record.payload_ref.clone().map(|cid| (cid, true)));
             task = record.task();
             if let Some(task) = task {
-                let rival = self.outcomes.standing(task).next();
+                let of_task = self.ledger.line(task);
+                let rival =
+                    (of_task.answered || of_task.mark == 0).then(|| self.outcomes.standing(task).next()).flatten();
                 let rival = rival.map(|rival| self.row(rival)).transpose()?;
-                fallen = self.outcomes.add(record, rival.as_ref().and_then(Row::record));
+                fallen = self.outcomes.add(record, rival.as_ref().and_then(Row::record), of_task.mark != 0);
             }
             fallen.extend(self.outcomes.supersede(self.links.add(record)));
         }
         if task.is_some() || row.is_completed() {
             self.finished.push(id);
         }
-        self.file(id, next, old, row, now);
+        self.file(id, next, Some(old), row, now);
         fallen.into_iter().filter(|&other| other != id).try_for_each(|other| self.refile(other, now))?;
         task.map_or(Ok(()), |task| self.answer(task, now))
     }

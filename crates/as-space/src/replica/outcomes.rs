@@ -16,11 +16,13 @@ pub(crate) struct Outcomes {
     /// By task, then result: whether it is a real one.
     results: BTreeMap<(EntryId, EntryId), bool>,
     superseded: BTreeSet<EntryId>,
+    /// Tasks that are known only by their results.
+    awaited: BTreeSet<EntryId>,
 }
 
 impl Outcomes {
     /// Notes a new result, given one of those that stand for its task. Gives the entries that it leaves superseded.
-    pub(crate) fn add(&mut self, record: &Record, rival: Option<&Record>) -> Vec<EntryId> {
+    pub(crate) fn add(&mut self, record: &Record, rival: Option<&Record>, task_known: bool) -> Vec<EntryId> {
         let Some(task) = record.task() else { return Vec::new() };
         let losers = match rival.map(|rival| rank(record).cmp(&rank(rival))) {
             _ if self.is_superseded(task) => vec![record.id],
@@ -28,6 +30,7 @@ impl Outcomes {
             Some(std::cmp::Ordering::Greater) => self.standing(task).collect(),
             _ => Vec::new(),
         };
+        self.awaited.extend((!task_known).then_some(task));
         self.results.insert((task, record.id), is_real(record));
         self.supersede(losers)
     }
@@ -44,9 +47,20 @@ impl Outcomes {
         fallen
     }
 
+    /// Forgets a result, or the fact that an entry was superseded.
     pub(crate) fn remove(&mut self, record: &Record) {
         self.superseded.remove(&record.id);
-        record.task().map(|task| self.results.remove(&(task, record.id)));
+        if let Some(task) = record.task() {
+            self.results.remove(&(task, record.id));
+            if self.awaited.contains(&task) && self.results_of(task).next().is_none() {
+                self.awaited.remove(&task);
+            }
+        }
+    }
+
+    /// Whether a task that was not known has results. Ask when it comes.
+    pub(crate) fn is_awaited(&mut self, task: EntryId) -> bool {
+        self.awaited.remove(&task)
     }
 
     pub(crate) fn is_superseded(&self, id: EntryId) -> bool {

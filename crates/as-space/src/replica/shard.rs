@@ -5,8 +5,8 @@
 use as_wire::PeerId;
 
 use super::{Phase, Replica};
-use crate::item::Record;
 use crate::dispatch::TagTest;
+use crate::item::Record;
 use crate::tags::is_own_type;
 
 #[derive(Debug)]
@@ -23,8 +23,8 @@ impl Replica {
 
     pub(super) fn excludes(&self, record: &Record) -> bool {
         self.shard.as_ref().is_some_and(|Shard { me, tags }| {
-            let needed =
-                record.task().is_some_and(|task| self.phase(task) != Phase::Outside) || is_own_type(record.schema.as_str());
+            let needed = record.task().is_some_and(|task| self.phase(task) != Phase::Outside)
+                || is_own_type(record.schema.as_str());
             !needed && record.issuer.peer() != *me && !tags.iter().all(|test| test.holds(record))
         })
     }

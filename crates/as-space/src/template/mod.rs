@@ -16,9 +16,9 @@ use serde::Serialize;
 pub use self::clause::Clause;
 pub(crate) use self::clause::{Operand, Test, value_text};
 pub(crate) use self::decimal::Decimal;
-use crate::item::{Record};
 use crate::Entry;
 use crate::dispatch::TagTest;
+use crate::item::Record;
 
 /// Selects entries by schema name, tags and top-level fields. Every condition must hold.
 ///

@@ -1,6 +1,5 @@
 //! Seeing one task through.
 
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,7 +38,7 @@ pub(super) struct Orders {
     pub(super) spare: bool,
 }
 
-/// The handler has a task of its own, so that neither a panic nor a stall stops the renewals.
+/// The handler has a task of its own, so that neither a panic nor a stall keeps its take from ending.
 pub(super) async fn attend<T, F>(
     taken: Taken<T>,
     start: impl FnOnce(Job<T>) -> F,
@@ -48,48 +47,50 @@ pub(super) async fn attend<T, F>(
 where
     F: Future<Output = Result<Vec<Draft>, Failure>> + Send + 'static,
 {
-    let ((task, hold), Orders { options, recall, solo, spare }) = (taken.into_parts(), orders);
+    let ((task, hold), Orders { options, recall, solo, spare }) = (taken.into_boxed_parts(), orders);
     if hold.attempt() > options.attempts {
-        return hold.keeping(options.lease, hold.bury_spent()).await.map(|_| Ending::Charged);
+        return hold.bury_spent().await.map(|_| Ending::Charged);
     }
     let count = |reply| Command::CountWorkers(hold.space.name().into(), task.id, reply);
     if spare && hold.space.spaces.ask(count).await? > 1 {
-        return Ok(Ending::Spared(Box::new(hold)));
+        return Ok(Ending::Spared(hold));
     }
     let job = Job::new(task, &hold);
     let run = async {
         if let Some(solo) = solo {
             solo.await.ok()?;
-            sleep(CLEARING).await;
+            Box::pin(sleep(CLEARING)).await;
         }
-        let (handler, limit) =
-            (AbortOnDropHandle::new(tokio::spawn(start(job))), options.timeout.unwrap_or(Duration::MAX));
-        let ended = timeout(limit, handler).await.map_err(|_| Failure::Retry(format!("timed out after {limit:?}")));
+        let handler = AbortOnDropHandle::new(tokio::spawn(start(job)));
+        let ended = match options.timeout {
+            Some(limit) => Box::pin(timeout(limit, handler))
+                .await
+                .map_err(|_| Failure::Retry(format!("timed out after {limit:?}"))),
+            None => Ok(handler.await),
+        };
         Some(ended.and_then(|ended| ended?))
     };
     let verdict = tokio::select! {
         biased;
         verdict = run => verdict,
         () = recall.cancelled() => None,
-        lost = hold.keep(options.lease) => return Err(lost),
+        () = hold.over() => return Err(Error::TakeLost(hold.claim.entry)),
     };
     let failure = match verdict {
-        None => return hold.hand_back(Duration::ZERO).await.map(|()| Ending::Returned),
-        Some(Ok(results)) => match hold.keeping(options.lease, complete(&hold, results)).await {
+        None => return hold.release(AttemptEnd::Returned, None, Duration::ZERO).await.map(|()| Ending::Returned),
+        Some(Ok(results)) => match complete(&hold, results).await {
             Err(error @ Error::Invalid(_)) => error.into(),
             other => return other.map(|()| Ending::Completed),
         },
         Some(Err(failure)) => failure,
     };
     match failure {
-        Failure::Retry(error) => Ok(Ending::Failed(Box::new(hold), error)),
-        Failure::Fatal(error) => {
-            hold.keeping(options.lease, hold.bury_as(AttemptEnd::Failed, &error)).await.map(|_| Ending::Charged)
-        }
-        Failure::Crashed(error) => charge(hold, AttemptEnd::Crashed, error, Duration::ZERO, options).await,
+        Failure::Retry(error) => Ok(Ending::Failed(hold, error)),
+        Failure::Fatal(error) => hold.bury_as(AttemptEnd::Failed, &error).await.map(|_| Ending::Charged),
+        Failure::Crashed(error) => Box::pin(charge(*hold, AttemptEnd::Crashed, error, Duration::ZERO, options)).await,
         Failure::Defer => {
             let delay = backoff(options.backoff, hold.deferrals(), MAX_DEFERRAL);
-            hold.hand_back(delay).await.map(|()| Ending::Returned)
+            hold.release(AttemptEnd::Returned, None, delay).await.map(|()| Ending::Returned)
         }
     }
 }
@@ -106,7 +107,7 @@ pub(super) async fn charge(
         let delay = backoff(options.backoff, hold.attempt() - 1, MAX_BACKOFF).saturating_sub(since);
         hold.release(end, Some(&error), delay).await?;
     } else {
-        hold.keeping(options.lease, hold.bury_as(end, &error)).await?;
+        hold.bury_as(end, &error).await?;
     }
     Ok(Ending::Charged)
 }
@@ -120,34 +121,8 @@ async fn complete(hold: &Hold, results: Vec<Draft>) -> Result<(), Error> {
     loop {
         match hold.complete(results.clone()).await {
             Err(error) if error.is_unwritable() && hold.is_over() => return Ok(()),
-            Err(error) if error.is_unwritable() => sleep(DISK_RETRY).await,
+            Err(error) if error.is_unwritable() => Box::pin(sleep(DISK_RETRY)).await,
             other => return other.map(drop),
-        }
-    }
-}
-
-impl Hold {
-    /// Renews the take for as long as this is polled. Ends once it is lost, or its task is cancelled or completed.
-    pub(crate) async fn keep(&self, lease: Duration) -> Error {
-        loop {
-            tokio::select! {
-                biased;
-                () = self.over() => return Error::TakeLost(self.claim.entry),
-                () = sleep(self.remaining().saturating_sub(lease * 2 / 3)) => {
-                    if let Err(error) = self.renew(lease).await {
-                        return error;
-                    }
-                }
-            }
-        }
-    }
-
-    /// Renews the take until `ending`, which may have a large payload to store, has ended it.
-    async fn keeping<T>(&self, lease: Duration, ending: impl Future<Output = T>) -> T {
-        tokio::select! {
-            biased;
-            ended = ending => ended,
-            never = async { self.keep(lease).await; pending().await } => never,
         }
     }
 }

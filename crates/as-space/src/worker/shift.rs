@@ -217,7 +217,7 @@ impl Shift {
 
     fn fail(&mut self, hold: Hold, error: String) {
         let blame = self.health.note_failure(hold.claim.entry, hold.attempt(), self.options.pause_after);
-        let until = deadline(DOUBT.max(self.options.backoff).min(hold.remaining() / 2));
+        let until = deadline(DOUBT.max(self.options.backoff).min(self.options.lease / 2));
         let doubt = Doubt { hold, error, since: Instant::now(), until };
         match blame {
             Blame::Task => self.charge(doubt),

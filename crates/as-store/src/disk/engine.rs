@@ -124,15 +124,20 @@ impl Reader {
 
 /// With no cache of descriptors each table keeps its file open, so a [`Reader`] survives the next engine's merges.
 fn database(path: &Path) -> fjall::Result<Database> {
-    Database::builder(path).cache_size(CACHE_BYTES).max_cached_files(None).worker_threads(1).open()
+    Database::builder(path)
+        .cache_size(CACHE_BYTES)
+        .max_cached_files(None)
+        .journal_compression(CompressionType::None)
+        .worker_threads(1)
+        .open()
 }
 
-/// Bytes written are what the store costs. Signed records repeat their keys and ids, so whole blocks compress
-/// well; and recent entries are the ones that change, so new files are left to gather before they are merged.
+/// Entries come packed, so compressing them costs much and saves little. Recent ones are those that get deleted, so
+/// new files are left to gather before they are merged.
 fn keyspace_options() -> KeyspaceCreateOptions {
     KeyspaceCreateOptions::default()
         .max_memtable_size(MEMTABLE_BYTES)
         .data_block_size_policy(BlockSizePolicy::all(16 << 10))
-        .data_block_compression_policy(CompressionPolicy::all(CompressionType::Lz4))
+        .data_block_compression_policy(CompressionPolicy::all(CompressionType::None))
         .compaction_strategy(Arc::new(Leveled::default().with_l0_threshold(12)))
 }

@@ -62,32 +62,27 @@ fn record(journal: &[u8], at: usize) -> Option<Record> {
     rest = rest.strip_prefix(&[END])?;
     let checksum = rest.try_get_u64_le().ok()?;
     rest = rest.strip_prefix(TRAILER).filter(|_| checksum == xxh3_64(body))?;
-    let changes = items.iter().map(Item::change).collect::<Option<_>>()?;
+    let changes = items.iter().map(Item::change).collect();
     Some(Record { place: at..journal.len() - rest.len(), seqno, changes })
 }
 
 struct Item<'a> {
     is_deletion: bool,
-    is_compressed: bool,
     key: &'a [u8],
-    value_length: u32,
     stored: &'a [u8],
 }
 
 impl<'a> Item<'a> {
     fn split_off(rest: &mut &'a [u8]) -> Option<Self> {
         let mut header = rest.split_off(..21)?.strip_prefix(&[ITEM])?;
-        let (is_deletion, is_compressed, _keyspace) = (header.get_u8() != 0, header.get_u8() != 0, header.get_u64_le());
-        let (key_length, value_length, stored_length) = (header.get_u16_le(), header.get_u32_le(), header.get_u32_le());
+        let (is_deletion, _compression, _keyspace) = (header.get_u8() != 0, header.get_u8(), header.get_u64_le());
+        let (key_length, _value_length, stored_length) =
+            (header.get_u16_le(), header.get_u32_le(), header.get_u32_le());
         let (key, stored) = (rest.split_off(..key_length.into())?, rest.split_off(..stored_length as usize)?);
-        Some(Self { is_deletion, is_compressed, key, value_length, stored })
+        Some(Self { is_deletion, key, stored })
     }
 
-    fn change(&self) -> Option<(Bytes, Option<Bytes>)> {
-        let value = match self.is_compressed {
-            true => lz4_flex::decompress(self.stored, self.value_length as usize).ok()?,
-            false => self.stored.to_vec(),
-        };
-        Some((Bytes::copy_from_slice(self.key), (!self.is_deletion).then(|| value.into())))
+    fn change(&self) -> (Bytes, Option<Bytes>) {
+        (Bytes::copy_from_slice(self.key), (!self.is_deletion).then(|| Bytes::copy_from_slice(self.stored)))
     }
 }

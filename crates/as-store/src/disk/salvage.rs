@@ -79,7 +79,7 @@ fn data_blocks(mut table: &[u8]) -> impl Iterator<Item = DataBlock> {
         loop {
             table = &table[table.windows(MAGIC_BYTES.len()).position(|it| it == MAGIC_BYTES)?..];
             let mut rest = table;
-            match Block::from_reader(&mut rest, CompressionType::Lz4) {
+            match Block::from_reader(&mut rest, CompressionType::None) {
                 Ok(block) if block.header.block_type == BlockType::Data => {
                     table = rest;
                     return Some(DataBlock::new(block));

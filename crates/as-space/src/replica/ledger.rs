@@ -1,0 +1,103 @@
+//! A line for every entry, in order of id, with the rows that are in use held in front of it.
+//!
+//! An entry changes several times in quick succession, so its line reaches the ordered map only when its row is let
+//! go, or when something needs the order.
+
+use std::collections::BTreeMap;
+
+use as_wire::EntryId;
+use rustc_hash::FxHashMap;
+
+use super::Phase;
+use super::log::Place;
+use crate::item::Row;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Line {
+    /// See [`Row::mark`]. Zero is an entry that is not known.
+    pub(super) mark: u64,
+    /// Of its record, its status and its take.
+    pub(super) places: [Place; 3],
+    pub(super) phase: Phase,
+    /// Some result names it as its task.
+    pub(super) answered: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    lines: BTreeMap<EntryId, Line>,
+    held: FxHashMap<EntryId, Held>,
+    len: usize,
+    /// The sum of the marks.
+    sum: u64,
+}
+
+struct Held {
+    line: Line,
+    row: Row,
+    /// The ordered map has the same line.
+    entered: bool,
+}
+
+impl Ledger {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn sum(&self) -> u64 {
+        self.sum
+    }
+
+    pub(super) fn held(&self) -> usize {
+        self.held.len()
+    }
+
+    pub(super) fn line(&self, id: EntryId) -> Line {
+        self.get(id).0
+    }
+
+    /// An entry's line, and its row if that is held.
+    pub(super) fn get(&self, id: EntryId) -> (Line, Option<&Row>) {
+        match self.held.get(&id) {
+            Some(held) => (held.line, Some(&held.row)),
+            // Ids rise with time, so a new one seldom needs a search.
+            None if self.lines.last_key_value().is_none_or(|(last, _)| *last < id) => Default::default(),
+            None => (self.lines.get(&id).copied().unwrap_or_default(), None),
+        }
+    }
+
+    /// Holds the row that has been read for a line.
+    pub(super) fn hold(&mut self, id: EntryId, line: Line, row: Row) {
+        self.held.insert(id, Held { line, row, entered: true });
+    }
+
+    /// Replaces a line whose mark was `before`.
+    pub(super) fn set(&mut self, id: EntryId, before: u64, line: Line, row: Row) {
+        (self.len, self.sum) =
+            (self.len + usize::from(before == 0), self.sum.wrapping_add(line.mark).wrapping_sub(before));
+        self.held.insert(id, Held { line, row, entered: false });
+    }
+
+    pub(super) fn remove(&mut self, id: EntryId, mark: u64) {
+        (self.len, self.sum) = (self.len - 1, self.sum.wrapping_sub(mark));
+        (_, _) = (self.held.remove(&id), self.lines.remove(&id));
+    }
+
+    pub(super) fn let_go(&mut self, id: EntryId) {
+        self.lines.extend(self.held.remove(&id).filter(|held| !held.entered).map(|held| (id, held.line)));
+    }
+
+    pub(super) fn let_go_of_all(&mut self) {
+        self.in_order();
+        self.held = FxHashMap::default();
+    }
+
+    pub(super) fn in_order(&mut self) -> &BTreeMap<EntryId, Line> {
+        let enter =
+            |(&id, held): (_, &mut Held)| (!std::mem::replace(&mut held.entered, true)).then_some((id, held.line));
+        let mut late: Vec<_> = self.held.iter_mut().filter_map(enter).collect();
+        late.sort_unstable_by_key(|(id, _)| *id);
+        self.lines.extend(late);
+        &self.lines
+    }
+}
