@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use as_wire::{Bytes, PeerId, PublicKey, Signature};
+use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use dashmap::DashMap;
 use ed25519_dalek::{Verifier, VerifyingKey};
 use ed25519_zebra::batch::{self, Item};
@@ -10,6 +11,9 @@ use ed25519_zebra::batch::{self, Item};
 const CACHED_KEYS: usize = 1024;
 /// Signatures per equation: enough for most of the saving, and few enough that one forgery costs little.
 const BATCH: usize = 1024;
+
+/// Up to this many are quicker to check one by one.
+const FEW: usize = 3;
 
 /// Decompressing a key and deriving its id cost a fifth of a verification, and keys recur.
 static KEYS: LazyLock<DashMap<PublicKey, (VerifyingKey, PeerId)>> = LazyLock::new(DashMap::new);
@@ -53,12 +57,20 @@ impl SignatureBatch {
             with_key(key, |_, _| ()).map(|()| Item::from(((*key).into(), signature.into(), message)))
         };
         let verdicts = self.0.chunks(BATCH).flat_map(|chunk| {
+            if chunk.len() <= FEW && chunk.iter().all(holds_strictly) {
+                return vec![true; chunk.len()];
+            }
             let items: Vec<_> = chunk.iter().map(item).collect();
             let all = items.len() > 1 && all_hold(items.iter().flatten());
-            items.into_iter().map(move |item| item.is_some_and(|item| all || item.verify_single().is_ok()))
+            items.into_iter().map(move |item| item.is_some_and(|item| all || item.verify_single().is_ok())).collect()
         });
         verdicts.collect()
     }
+}
+
+/// Whatever passes this passes ZIP 215 too, and AWS-LC is the fastest at a single signature.
+fn holds_strictly((key, message, signature): &(PublicKey, Bytes, Signature)) -> bool {
+    with_key(key, |_, _| ()).is_some() && UnparsedPublicKey::new(&ED25519, key).verify(message, signature).is_ok()
 }
 
 /// The verifier's random weights cannot change its verdict, so they do not come from the node's seeded source.

@@ -26,6 +26,9 @@ pub enum Refused {
     /// It breaks a rule of the space.
     #[error("{0}")]
     Rule(&'static str),
+    /// It cannot be checked before its entry has come. Anti-entropy brings both.
+    #[error("its entry is not here yet")]
+    Early,
 }
 
 /// A rumor's payload, decoded.
@@ -81,7 +84,8 @@ impl Checked {
             rule(timely, "the claim is older than its entry")?;
         }
         let (Origin::Pack(pack, _), Some(_)) = (&self.1, &parts.status) else { return Ok(()) };
-        let issuer = record.filter(|record| record.is_batched()).map(|record| record.issuer.peer());
+        let issuer =
+            Some(record.ok_or(Refused::Early)?).filter(|record| record.is_batched()).map(|record| record.issuer.peer());
         let signer = pack.proof().map(|proof| &proof.0);
         rule(issuer.zip(signer).is_some_and(|(issuer, key)| owns(&issuer, key)), "the status is not the issuer's")
     }

@@ -43,6 +43,8 @@ record! {
         handled: i64 = "handled",
         /// Asks for an answer even if there is nothing to grant.
         ask: bool = "ask",
+        /// The taker may not have the entries that it is granted, so they are to be sent first.
+        lacks: bool = "lacks",
         wants: Vec<Want> = "wants",
         returned: Vec<Returned> = "returned",
     }

@@ -14,6 +14,9 @@ pub struct Settings {
     pub settle: Duration,
     /// Whether this peer may grant takes. One that may not takes nothing while no other that may is in reach.
     pub dispatch: bool,
+    /// Holds only the tasks that it is granted, and forgets them once they have ended, so that its memory does not
+    /// follow the size of a space. It is for a peer that only works: it reads nothing else, and never dispatches.
+    pub thin: bool,
     /// What is particular to each space, by its name.
     pub spaces: BTreeMap<String, SpaceSettings>,
 }
@@ -49,12 +52,12 @@ pub enum Signing {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { settle: Duration::from_millis(200), dispatch: true, spaces: BTreeMap::new() }
+        Self { settle: Duration::from_millis(200), dispatch: true, thin: false, spaces: BTreeMap::new() }
     }
 }
 
 impl Settings {
     pub(crate) fn holds_everything(&self) -> bool {
-        self.spaces.values().all(|space| space.shard.is_empty())
+        !self.thin && self.spaces.values().all(|space| space.shard.is_empty())
     }
 }

@@ -18,7 +18,8 @@ pub(crate) async fn run(ticket: &str, work: Work) -> Result<()> {
     let working = work.working();
     let (settings, grace) =
         (SpaceSettings { auction: working.bid.is_some(), ..Default::default() }, working.options.grace);
-    let builder = Peer::builder().dial_only().dispatch(false).space(&working.selection.space, settings);
+    let builder =
+        Peer::builder().dial_only().dispatch(false).thin(!settings.auction).space(&working.selection.space, settings);
     let peer = builder.join(Join::ticket(up::ticket(ticket)?)).start().await?;
 
     let mut signals = StopSignals::catch()?;

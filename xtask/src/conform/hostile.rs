@@ -21,6 +21,7 @@ pub(super) fn check(v: &Vectors, name: &str) -> Result<bool> {
         _ if !name.starts_with("adv_") => return Ok(false),
         _ if name.ends_with("_delta") => replica_after(v, &[v.bytes(name)?])?.err().map(|it| it.to_string()),
         _ if name.starts_with("adv_frame_") || name == "adv_deep_nesting_cbor" => dropped_by_a_node(v, v.bytes(name)?)?,
+        _ if name.starts_with("adv_packs_") => super::packs::refusal(v, name)?,
         _ if name.starts_with("adv_ads_") => super::discovery::refusal(v, v.bytes(name)?)?,
         _ if name.starts_with("adv_group_ad_") => {
             verify_founding(SignedGroupAd::from_bytes(&v.bytes(name)?)?).err().map(|it| it.to_string())

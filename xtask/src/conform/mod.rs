@@ -2,6 +2,7 @@
 
 mod discovery;
 mod hostile;
+mod packs;
 mod peering;
 mod pipes;
 mod rig;
@@ -77,7 +78,9 @@ pub(crate) fn run(file: &Path) -> Result<()> {
 impl Vectors {
     /// Whether any check knows the vector. An error means that it failed.
     fn check(&self, name: &str) -> Result<bool> {
-        for check in [hostile::check, tasks::check, pipes::check, discovery::check, peering::check, space::check] {
+        for check in
+            [hostile::check, packs::check, tasks::check, pipes::check, discovery::check, peering::check, space::check]
+        {
             if check(self, name)? {
                 return Ok(true);
             }

@@ -1,6 +1,7 @@
 //! Generates the project's own vectors, from its own test keys.
 
 mod discovery;
+mod packs;
 mod peering;
 mod pipes;
 mod space;
@@ -38,6 +39,7 @@ pub(crate) fn generate() -> Result<String> {
     space::add(&mut kit)?;
     tasks::add(&mut kit)?;
     pipes::add(&mut kit)?;
+    packs::add(&mut kit)?;
     discovery::add(&mut kit);
     Ok(serde_json::to_string_pretty(&kit.vectors)? + "\n")
 }

@@ -6,12 +6,13 @@ use agentspaces::space::blocks::{BLOCK_ANSWER_PIPE, BLOCK_ASK_PIPE, BlockAnswer,
 use agentspaces::space::dispatch::*;
 use agentspaces::space::sync::{ANSWER_PIPE, ASK_PIPE, Answer, Ask, Range};
 use agentspaces::wire::message::Message;
-use agentspaces::wire::space::{Delta, State};
-use agentspaces::wire::{Bytes, EntryId, Kept, Signature, Wire, content_id};
+use agentspaces::wire::space::{Claim, Delta, State};
+use agentspaces::wire::{Bytes, EntryId, Kept, Wire, content_id};
 use anyhow::Result;
 use as_gossip::{BUNDLE_PIPE, Bundle, RECEIPT_PIPE, Receipt};
 use as_membership::REFUSAL_PIPE;
 use serde_json::json;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::space::{claimed, delta, sign_both, written};
 use super::{Kit, NOW};
@@ -46,7 +47,7 @@ fn peering(kit: &mut Kit) {
 fn sync(kit: &mut Kit, state: &State) {
     let claim = claimed(kit);
     let held = [Delta::encode(Some(&Kept::new(state.clone())), Some(&claim))];
-    let mark = mark(&state.signature) ^ mark(&claim.signature).rotate_left(32);
+    let mark = mark(state, Some(&claim.claim));
     let whole = Range { space: SPACE.into(), low: [0; 16], high: [0xff; 16], sum: None, lines: None };
     let ask = |all, sum, lines: Option<&[u8]>| {
         let range = Range { sum, lines: lines.map(Bytes::copy_from_slice), ..whole.clone() };
@@ -99,11 +100,14 @@ fn dispatch(kit: &mut Kit, state: &State) {
     let (entry, held) = (state.record.id, [delta(state)]);
     let demand = |template, returned| {
         let wants = vec![Want { id: 40, count: 2, alone: false, template }];
-        Message::pipe(DEMAND_PIPE, &Demand { space: SPACE.into(), serial: 1, handled: 0, ask: true, wants, returned })
+        Message::pipe(
+            DEMAND_PIPE,
+            &Demand { space: SPACE.into(), serial: 1, handled: 0, ask: true, lacks: false, wants, returned },
+        )
     };
     let supply =
         |grants| Message::pipe(SUPPLY_PIPE, &Supply { space: SPACE.into(), serial: 0, answers: Some(1), grants });
-    let granted = supply(vec![Grant { want: 40, entry, mark: mark(&state.signature).cast_signed() }]);
+    let granted = supply(vec![Grant { want: 40, entry, mark: mark(state, None).cast_signed() }]);
     let returned = [Why::Unused, Why::Missed, Why::Declined].map(|why| Returned { want: 40, entry, why });
     kit.frame("demand", &demand(template.clone(), returned.into()));
     kit.frame("supply", &granted);
@@ -141,6 +145,17 @@ fn exchange(kit: &mut Kit, name: &str, held: &[Bytes], ask: &Message, answer: &M
     kit.json(&format!("exchange_{name}"), json!({ "deltas": deltas, "ask": ask, "answer": answer }));
 }
 
-fn mark(signature: &Signature) -> u64 {
-    u64::from_le_bytes(std::array::from_fn(|at| signature[at])) | 1
+/// The mark of an entry that is not completed.
+fn mark(state: &State, claim: Option<&Claim>) -> u64 {
+    let numbers = |numbers: [i64; 5]| numbers.map(i64::to_be_bytes).concat();
+    let (stamp, adds, removes) = (&state.lease_stamp, state.adds.len() as i64, state.removes.len() as i64);
+    let mut parts = vec![
+        state.record.id.bytes().to_vec(),
+        numbers([stamp.millis, stamp.counter.into(), state.lease.expires, adds, removes]),
+    ];
+    if let Some(Claim { epoch, bid, stamp, expires, holder, .. }) = claim {
+        parts.push(numbers([*epoch, bid.to_bits().cast_signed(), stamp.millis, stamp.counter.into(), *expires]));
+        parts.push(holder.as_str().into());
+    }
+    parts.iter().fold(1, |seed, part| xxh3_64_with_seed(part, seed)) | 1
 }

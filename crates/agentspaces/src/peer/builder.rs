@@ -68,6 +68,12 @@ impl Builder {
         self
     }
 
+    /// Sets [`Settings::thin`](as_space::Settings::thin).
+    pub fn thin(mut self, thin: bool) -> Self {
+        self.config.thin = thin;
+        self
+    }
+
     /// Sets [`Settings::settle`](as_space::Settings::settle).
     pub fn settle(mut self, window: Duration) -> Self {
         self.config.settle = Some(humantime::format_duration(window).to_string());

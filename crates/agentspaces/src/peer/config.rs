@@ -26,6 +26,7 @@ pub(super) const TEMPLATE: &str = r#"# This peer's settings. Options of `aspace 
 # index = ["region"]                 # fields that filters look up rather than scan
 # shard = ["region=eu"]              # hold only the entries with these tags
 # auction = false                    # give each take to the lowest bid
+# signing = "single"                 # "batched" is faster, and only our own peers can verify it
 # read-only = false                  # refuse this peer's own writes and takes
 "#;
 
@@ -38,6 +39,8 @@ pub(super) struct Config {
     pub(super) plain: Option<bool>,
     pub(super) settle: Option<String>,
     pub(super) dispatch: Option<bool>,
+    #[serde(skip)]
+    pub(super) thin: bool,
     pub(super) spaces: BTreeMap<String, SpaceSettings>,
 }
 
@@ -60,6 +63,7 @@ impl Config {
             plain: self.plain.or(weaker.plain),
             settle: self.settle.or(weaker.settle),
             dispatch: self.dispatch.or(weaker.dispatch),
+            thin: self.thin,
             spaces: weaker.spaces,
         }
     }
@@ -104,7 +108,7 @@ impl Config {
         let settle = self.settle.as_deref().map(humantime::parse_duration).transpose().map_err(unreadable)?;
         let usual = Settings::default();
         let (settle, dispatch) = (settle.unwrap_or(usual.settle), self.dispatch.unwrap_or(usual.dispatch));
-        Ok(Settings { settle, dispatch, spaces: self.spaces.clone() })
+        Ok(Settings { settle, dispatch, thin: self.thin, spaces: self.spaces.clone() })
     }
 }
 

@@ -13,6 +13,8 @@ use crate::Error;
 use crate::outcome::Ending;
 use crate::spaces::Reply;
 
+const UNFLUSHED_BYTES: usize = 16 << 20;
+
 pub(super) struct Acks {
     group: Group,
     store: Arc<dyn Store>,
@@ -21,7 +23,8 @@ pub(super) struct Acks {
     writes: BTreeMap<u64, Write>,
     /// What waits for this turn's commit.
     due: Vec<Due>,
-    flushes: VecDeque<(Flush, Vec<Due>)>,
+    /// Each with its size.
+    flushes: VecDeque<(Flush, Vec<Due>, usize)>,
     /// How many changes were acknowledged with no other copy, how many of those have one now, and the difference
     /// as the store has it.
     lone: i64,
@@ -69,7 +72,8 @@ impl Acks {
     pub(super) fn commit(&mut self, mut batch: Batch) {
         if !batch.changes.is_empty() || !self.due.is_empty() || self.saved > self.uncopied() {
             self.save_count(&mut batch);
-            self.flushes.push_back((self.store.commit(batch), std::mem::take(&mut self.due)));
+            let bytes = batch.changes.iter().filter_map(|(_, value)| value.as_ref()).map(|value| value.len()).sum();
+            self.flushes.push_back((self.store.commit(batch), std::mem::take(&mut self.due), bytes));
         }
     }
 
@@ -93,13 +97,13 @@ impl Acks {
 
     /// Waits for the oldest flush, and answers what waited for it. Gives the takes that may start. Cancel safe.
     pub(super) async fn next_flush(&mut self) -> Result<Vec<Race>, Error> {
-        let Some((flush, _)) = self.flushes.front_mut() else { return std::future::pending().await };
+        let Some((flush, ..)) = self.flushes.front_mut() else { return std::future::pending().await };
         let fault = match flush.await.map_err(Error::from) {
             Err(error) if !error.is_unwritable() => return Err(error),
             flushed => flushed.err(),
         };
         let mut starts = Vec::new();
-        for due in self.flushes.pop_front().into_iter().flat_map(|(_, due)| due) {
+        for due in self.flushes.pop_front().into_iter().flat_map(|(_, due, _)| due) {
             match (due, &fault) {
                 (Due::Receipt(receipt, whole), _) => {
                     self.group.confirm_stored(&receipt, whole && fault.is_none() && self.store.is_durable());
@@ -116,6 +120,20 @@ impl Acks {
             }
         }
         Ok(starts)
+    }
+
+    pub(super) fn last_token(&self) -> u64 {
+        self.last_token
+    }
+
+    /// Whether another member has every publication up to the one with this token.
+    pub(super) fn is_copied(&self, token: u64) -> bool {
+        self.uncopied() == 0 && self.writes.first_key_value().is_none_or(|(&open, _)| open > token)
+    }
+
+    /// Whether the disk has fallen so far behind that nothing more should be taken in.
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.flushes.iter().map(|flush| flush.2).sum::<usize>() > UNFLUSHED_BYTES
     }
 
     pub(super) fn has_open_writes(&self) -> bool {

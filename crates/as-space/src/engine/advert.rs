@@ -20,7 +20,7 @@ impl Hosted {
     /// A read-only space lets its advertisement lapse, which is how the group learns that it was released.
     pub(super) fn advertise(&mut self, discovery: &Discovery) {
         let types = self.replica.counts();
-        if !self.advert.used || self.is_writable().is_err() {
+        if !self.advert.used || self.passing.is_some() || self.is_writable().is_err() {
             self.advert.running = None;
         } else if self.advert.running.as_ref().is_none_or(|(known, _)| *known != types.len().min(MAX_HINTS)) {
             let hints = types.keys().map(ToString::to_string).filter(|schema| !is_own_type(schema));

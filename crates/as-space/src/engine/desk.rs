@@ -71,6 +71,7 @@ struct Client {
     /// The serial and the want of each grant that its demands do not yet allow for.
     unhandled: VecDeque<(i64, i64)>,
     asked: Option<i64>,
+    lacks: bool,
 }
 
 struct Slot {
@@ -112,6 +113,7 @@ impl Desk {
     ) -> Result<(), Error> {
         let mut client = self.clients.remove(from).unwrap_or_default();
         client.unhandled.retain(|(serial, _)| *serial > demand.handled);
+        client.lacks = demand.lacks;
         client.asked = (demand.ask || client.asked.is_some()).then_some(demand.serial);
         let mut known = std::mem::take(&mut client.wants);
         for (position, want) in demand.wants.iter().enumerate().take(MAX_WANTS) {
@@ -233,6 +235,11 @@ impl Desk {
                 .then(|| (peer.clone(), Supply { space: space.into(), serial, answers, grants }))
         };
         Ok(self.clients.iter_mut().filter_map(supply).collect())
+    }
+
+    /// Whether a peer is to be sent the entries that it is granted.
+    pub(super) fn lacks(&self, peer: &PeerId) -> bool {
+        self.clients.get(peer).is_some_and(|client| client.lacks)
     }
 
     pub(super) fn next_wake(&self, granting: bool) -> Option<Instant> {

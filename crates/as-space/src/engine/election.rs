@@ -38,7 +38,7 @@ pub(super) struct Election {
 impl Election {
     pub(super) fn new(group: Group, settings: &Settings) -> Self {
         let eligible = settings.dispatch && settings.holds_everything() && !group.endpoints().is_empty();
-        let (settle, may_dispatch, changed) = (settings.settle, settings.dispatch, Instant::now());
+        let (settle, may_dispatch, changed) = (settings.settle, settings.dispatch && !settings.thin, Instant::now());
         let (partners, standings, own, unannounced, opens) = Default::default();
         Self {
             group,
@@ -85,8 +85,9 @@ impl Election {
         self.follow(None);
     }
 
-    /// Works out whom to follow. A peer is `fit` once it has caught up, and while its disk takes writes.
-    pub(super) fn update(&mut self, fit: bool) {
+    /// Works out whom to follow. A peer that is `able` to take may follow another before it has `caught_up`.
+    pub(super) fn update(&mut self, able: bool, caught_up: bool) {
+        let fit = able && caught_up;
         let (me, now) = (self.group.local().id().clone(), Instant::now());
         self.updated = now;
         if !fit {
@@ -99,8 +100,11 @@ impl Election {
         let alone =
             self.own.follows.as_ref() == Some(&me) || self.own.follows.is_none() && now >= self.changed + PATIENCE;
         let follows = match candidates.min_by_key(|(peer, standing)| (standing.since, *peer)) {
+            Some((peer, standing)) if able && *peer != me && standing.follows.as_ref() == Some(peer) => {
+                Some(peer.clone())
+            }
             _ if !fit => None,
-            Some((peer, standing)) if *peer == me || standing.follows.as_ref() == Some(peer) => Some(peer.clone()),
+            Some((peer, _)) if *peer == me => Some(me),
             // The eldest in reach follows one that is not, or has yet to notice that it has gone.
             Some(_) if !alone => None,
             _ => self.may_dispatch.then_some(me),

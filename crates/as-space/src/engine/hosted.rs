@@ -20,6 +20,7 @@ use super::pulls::Pulls;
 use super::rivals::Rivals;
 use super::takers::Takers;
 use super::takes::Race;
+use super::thin::Passing;
 use super::{STREAM, deadline};
 use crate::check::Checked;
 use crate::dispatch::{Supply, TagTest};
@@ -55,7 +56,7 @@ pub(super) struct Hosted {
     pub(super) takers: Takers,
     pub(super) supplies: Vec<(PeerId, Supply)>,
     /// Claims that wait for rivals, each with when that ends.
-    settling: VecDeque<(Instant, Race)>,
+    pub(super) settling: VecDeque<(Instant, Race)>,
     pub(super) holds: Holds,
     /// Entries of an auction that have just been bid for.
     pub(super) bids: Vec<EntryId>,
@@ -63,6 +64,8 @@ pub(super) struct Hosted {
     pub(super) granting: bool,
     pub(super) limits: Limits,
     pub(super) rivals: Rivals,
+    /// Set on a thin peer.
+    pub(super) passing: Option<Passing>,
     /// How long a new entry with a key is withheld, in case its twin is on the way.
     pub(super) twin_wait: Duration,
 
@@ -120,6 +123,7 @@ impl Hosted {
             granting: false,
             limits: Limits::default(),
             rivals: Rivals::default(),
+            passing: None,
             twin_wait: Duration::ZERO,
             parcels: Vec::new(),
             outbox: Vec::new(),
@@ -245,6 +249,7 @@ impl Hosted {
             self.settling.front().map(|(settled, _)| *settled),
             self.desk.next_wake(self.granting),
             self.limits.next_wake(),
+            self.passing.as_ref().and_then(Passing::next_wake),
             self.holds.next_renewal().map(|at| deadline(self.judge.local.until(at))),
             (!self.bids.is_empty()).then(Instant::now),
         ];
@@ -264,6 +269,7 @@ impl Hosted {
     pub(super) fn spread_changes(&mut self) -> Result<(), Error> {
         self.count_blocks();
         for change in self.replica.poll_changes() {
+            self.passing.iter_mut().for_each(|passing| passing.note(change.id));
             if !change.to.is_live() {
                 self.callers.wake(change.id);
             }

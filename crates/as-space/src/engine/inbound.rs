@@ -62,6 +62,7 @@ impl Engine {
             let fresh = self.merge(checked, &mut delivery, now)?;
             match delivery.source {
                 Source::Pushed(rumors) => {
+                    self.pulls.note_pushed(fresh.len());
                     self.forward(&delivery.space, &rumors, fresh)?;
                     if let Some(receipt) = rumors.receipt {
                         self.acks.after_flush(Due::Receipt(receipt, delivery.whole));
@@ -103,7 +104,7 @@ impl Engine {
         if sharded || items.iter().any(|it| it.1.item().parts.status.is_some() && it.1.item().parts.record.is_none()) {
             items.sort_by_cached_key(|it| parts(it).record().map_or(2, |record| u8::from(record.cause.is_some())));
         }
-        delivery.whole &= !sharded;
+        delivery.whole &= !sharded && !self.settings.thin;
         for (position, checked) in items {
             match space.replica.merge(checked, now) {
                 Ok(news) => fresh.extend(news.then_some((position, checked.item().id))),
@@ -182,7 +183,13 @@ impl Engine {
                             _ => {}
                         }
                     }
-                    self.open(&delivery.space)?.replica.vet(arrival, &mut part, now)
+                    let unasked = self.settings.thin && !matches!(delivery.source, Source::RangeSync);
+                    let replica = &mut self.open(&delivery.space)?.replica;
+                    if unasked && !replica.knows_any(&arrival) {
+                        Ok(false)
+                    } else {
+                        replica.vet(arrival, &mut part, now)
+                    }
                 });
                 if self.tolerate(vetted, delivery)? {
                     delivery.vetted.push(position);
@@ -199,6 +206,10 @@ impl Engine {
     /// A bad item is counted and reported, and the rest go on. Only a failure of this peer's own is an error.
     fn tolerate(&self, result: Result<bool, Error>, delivery: &mut Delivery) -> Result<bool, Error> {
         match result {
+            Err(Error::Refused(Refused::Early)) => {
+                delivery.whole = false;
+                Ok(false)
+            }
             Err(refused @ (Error::Refused(_) | Error::Invalid(_))) => {
                 self.group.local().count(Dropped::RefusedItem);
                 self.group.local().notice(format!("refused an item for space {:?}: {refused}", delivery.space));

@@ -22,6 +22,7 @@ mod rivals;
 mod syncing;
 mod takers;
 mod takes;
+mod thin;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -141,7 +142,7 @@ impl Engine {
         let shelf = Shelf::new(store.clone(), &id, Some(local.identity().clone()));
         let mut engine = Self {
             acks: Acks::load(group.clone(), store.clone())?,
-            pulls: Pulls::new(group.clone()),
+            pulls: Pulls::new(group.clone(), settings.thin),
             election: Election::new(group.clone(), &settings),
             store: store.clone(),
             shelf: shelf.clone(),
@@ -186,11 +187,11 @@ impl Engine {
                         continue;
                     }
                 }
-                event = inbox.next() => match event {
+                event = inbox.next(), if !self.acks.is_backed_up() => match event {
                     Some(event) => events.push(event),
                     None => return self.finish().await,
                 },
-                Some(command) = self.commands.recv() => commands.push(command),
+                Some(command) = self.commands.recv(), if !self.acks.is_backed_up() => commands.push(command),
                 () = wait_until(wake) => {}
             }
             // Callers that are ready to run get their operations into this turn, and so share its frame and flush.
@@ -241,7 +242,7 @@ impl Engine {
             self.spaces.values_mut().try_for_each(Hosted::revisit)?;
         }
 
-        self.election.update(!self.pulls.is_catching_up() && self.fault.is_none() && !self.stopping);
+        self.election.update(self.fault.is_none() && !self.stopping, !self.pulls.is_catching_up());
         let (election, settle) = (&self.election, self.settings.settle);
         let turn = Turn { election, pulls: &self.pulls, settle, woken, faulted: self.fault.is_some() };
         let mut batch = Batch::default();
@@ -249,6 +250,7 @@ impl Engine {
             space.twin_wait = if election.has_company() { settle } else { Duration::ZERO };
             space.serve(&turn, &mut self.acks).await?;
             space.publish(&turn, &mut self.acks)?;
+            space.thin_out(&self.acks)?;
             space.replica.drain_changes(&mut batch)?;
             space.rivals.save(self.group.id(), &space.name, &mut batch);
             self.discovery.iter().for_each(|discovery| space.advertise(discovery));
@@ -294,7 +296,7 @@ impl Engine {
             Event::Round { partner, extended } => {
                 self.election.handle_round(&partner, extended);
                 self.pulls.handle_round(&partner, extended);
-                let names: Vec<_> = self.spaces.keys().filter(|_| !extended).cloned().collect();
+                let names: Vec<_> = self.spaces.keys().filter(|_| !extended && !self.settings.thin).cloned().collect();
                 names.iter().try_for_each(|name| self.send_digest(&partner, name))?;
             }
             Event::Lost(peer) => {
@@ -350,7 +352,8 @@ impl Engine {
                 return Err(too_many_spaces());
             }
             let settings = self.settings.spaces.get(name).cloned().unwrap_or_default();
-            let space = Hosted::new(self.group.clone(), self.shelf.clone(), self.judge.clone(), name, settings);
+            let mut space = Hosted::new(self.group.clone(), self.shelf.clone(), self.judge.clone(), name, settings);
+            space.passing = self.settings.thin.then(Default::default);
             self.spaces.insert(name.into(), space);
         }
         Ok(self.spaces.get_mut(name).expect("it is there by now"))

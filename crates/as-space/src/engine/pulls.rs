@@ -21,10 +21,17 @@ const REUNION: Duration = Duration::from_secs(3);
 /// Under load the newest entries always differ, and finding them reads every line. Routine pulls are spaced by
 /// this much for each entry, which holds that to a small share of the time at any size.
 const REST_PER_ENTRY: Duration = Duration::from_micros(20);
+/// What differs under load is on its way already, and a pull only fetches it twice.
+const REST_PER_ITEM: Duration = Duration::from_millis(2);
+const LONGEST_BUSY_REST: Duration = Duration::from_secs(10);
 const RANGES_PER_ASK: usize = 64;
 
 pub(super) struct Pulls {
     group: Group,
+    /// It pulls nothing.
+    thin: bool,
+    /// How many items have come unasked since the last pull began.
+    pushed: usize,
     /// The members in reach, and whether each speaks range sync.
     partners: BTreeMap<PeerId, bool>,
     /// One pull runs at a time, so that a newcomer does not fetch everything from everyone.
@@ -82,12 +89,14 @@ pub(super) enum Step {
 }
 
 impl Pulls {
-    pub(super) fn new(group: Group) -> Self {
+    pub(super) fn new(group: Group, thin: bool) -> Self {
         let (partners, current, queue, serial, synced, ignored, unheard, reunion, expecting, fresh) =
             Default::default();
         let (rested, started) = (Instant::now(), group.local().passing_stamp());
         Self {
             group,
+            thin,
+            pushed: 0,
             partners,
             current,
             queue,
@@ -105,6 +114,10 @@ impl Pulls {
 
     /// Trusts nothing that it holds until it has heard from a member, and then from `takers`.
     pub(super) fn start_over(&mut self, takers: BTreeSet<PeerId>) {
+        if self.thin {
+            self.synced = true;
+            return;
+        }
         let company = self.group.expects_company() || !self.partners.is_empty();
         (self.synced, self.ignored, self.unheard, self.reunion) = (false, false, takers, None);
         (self.expecting, self.started) =
@@ -180,7 +193,7 @@ impl Pulls {
 
     /// Pulls from every member in reach, and then answers.
     pub(super) fn refresh(&mut self, reply: Reply<()>) {
-        let owing: BTreeSet<_> = self.partners(true).cloned().collect();
+        let owing: BTreeSet<_> = self.partners(true).filter(|_| !self.thin).cloned().collect();
         owing.iter().for_each(|partner| self.enqueue(partner.clone()));
         self.fresh.push(Fresh {
             after: self.serial,
@@ -246,7 +259,12 @@ impl Pulls {
     }
 
     pub(super) fn rest(&mut self, entries: usize) {
-        self.rested = deadline(REST_PER_ENTRY.mul_f64(entries as f64));
+        let busy = REST_PER_ITEM.mul_f64(std::mem::take(&mut self.pushed) as f64).min(LONGEST_BUSY_REST);
+        self.rested = deadline(REST_PER_ENTRY.mul_f64(entries as f64).max(busy));
+    }
+
+    pub(super) fn note_pushed(&mut self, items: usize) {
+        self.pushed += items;
     }
 
     pub(super) fn next_wake(&self) -> Option<Instant> {
@@ -255,7 +273,7 @@ impl Pulls {
     }
 
     fn enqueue(&mut self, partner: PeerId) {
-        if !self.queue.contains(&partner) {
+        if !self.thin && !self.queue.contains(&partner) {
             self.queue.push_back(partner);
         }
     }

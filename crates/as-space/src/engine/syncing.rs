@@ -52,7 +52,9 @@ impl Engine {
 
     /// A wire-3 member answers only for the spaces that it is asked about.
     pub(super) fn pull_plain(&mut self, name: &str) -> Result<(), Error> {
-        for partner in self.pulls.partners(false).take(ASKED).cloned().collect::<Vec<_>>() {
+        for partner in
+            self.pulls.partners(false).take(if self.settings.thin { 0 } else { ASKED }).cloned().collect::<Vec<_>>()
+        {
             self.send_digest(&partner, name)?;
             self.pulls.expect_plain_answer();
         }

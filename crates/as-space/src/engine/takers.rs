@@ -150,7 +150,7 @@ impl Takers {
     }
 
     /// What to tell the dispatcher, if anything; and whether that is only because it has been quiet.
-    pub(super) fn poll_demand(&mut self, space: &str, shard: &[TagTest]) -> Option<(Demand, bool)> {
+    pub(super) fn poll_demand(&mut self, space: &str, shard: &[TagTest], lacks: bool) -> Option<(Demand, bool)> {
         let now = Instant::now();
         let waiting = || self.queues.iter().filter(|queue| queue.is_waiting());
         let quiet = self.refresh <= now && waiting().next().is_some();
@@ -169,7 +169,10 @@ impl Takers {
             template: queue.pattern.portable(shard),
         };
         let (wants, returned) = (self.queues.iter().map(want).collect(), std::mem::take(&mut self.returned));
-        Some((Demand { space: space.into(), serial: self.serial, handled: self.handled, ask, wants, returned }, quiet))
+        Some((
+            Demand { space: space.into(), serial: self.serial, handled: self.handled, ask, lacks, wants, returned },
+            quiet,
+        ))
     }
 
     /// `expired` is when [`expire`](Self::expire) last ran. A taker that was out of time then waits for an answer.

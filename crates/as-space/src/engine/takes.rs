@@ -22,10 +22,13 @@ use crate::template::Pattern;
 use crate::worker::PROGRESS;
 use crate::{Attempt, Entry, Error, EventKind, Template, Value};
 
+/// The latest record says how many attempts are spent; the others only go into a dead letter.
+const SHARED_ATTEMPTS: usize = 200;
+
 /// A claim that is out.
 pub(super) struct Race {
     pub(super) taker: Box<Taker>,
-    claim: Claim,
+    pub(super) claim: Claim,
     began: Instant,
 }
 
@@ -56,7 +59,8 @@ impl Hosted {
         self.limits.tick();
         self.takers.expire(dispatcher.is_none() && (turn.faulted || !turn.election.is_settling()));
 
-        match (dispatcher, self.takers.poll_demand(&self.name, &self.shard)) {
+        let lacks = self.passing.is_some() || turn.pulls.is_catching_up();
+        match (dispatcher, self.takers.poll_demand(&self.name, &self.shard, lacks)) {
             (Some(own), Some((demand, _))) if *own == me => {
                 let pattern = |position: usize| self.takers.queues[position].pattern.clone();
                 self.desk.handle_demand(&me, &demand, pattern, &mut self.replica)?;
@@ -134,6 +138,8 @@ impl Hosted {
                 self.accept(supply, turn).await?;
                 self.takers.expire(false);
             } else {
+                let lacked = self.desk.lacks(&peer);
+                self.share(&peer, supply.grants.iter().map(|grant| grant.entry).filter(|_| lacked))?;
                 self.outbox.push((peer, Message::pipe(SUPPLY_PIPE, &supply)));
             }
         }
@@ -236,17 +242,23 @@ impl Hosted {
         Ok(())
     }
 
-    /// Sends a member all that is known here of some entries.
+    /// Sends a member all that is known here of some entries, and of their attempts.
     fn share(&mut self, member: &PeerId, entries: impl Iterator<Item = EntryId>) -> Result<(), Error> {
-        let mut answering = Answering::default();
-        for entry in entries {
-            if !answering.is_full() {
-                answering.add_entry(&self.name, entry, &mut self.replica)?;
+        let mut entries = entries.peekable();
+        while entries.peek().is_some() {
+            let mut answering = Answering::default();
+            while let Some(entry) = entries.next_if(|_| !answering.is_full()) {
+                let mut ids = vec![entry];
+                if self.replica.row(entry)?.take.is_some() {
+                    ids.extend(self.records(Attempt::SCHEMA, entry)?.into_iter().rev().take(SHARED_ATTEMPTS));
+                    ids.extend(self.records(PROGRESS, entry)?.pop());
+                }
+                ids.into_iter().try_for_each(|id| answering.add_entry(&self.name, id, &mut self.replica))?;
             }
+            answering.export(&self.name, &mut self.replica)?;
+            let answer = Some(answering.into_answer()).filter(|answer| !answer.deltas.is_empty());
+            self.outbox.extend(answer.map(|answer| (member.clone(), Message::pipe(ANSWER_PIPE, &answer))));
         }
-        answering.export(&self.name, &mut self.replica)?;
-        let answer = Some(answering.into_answer()).filter(|answer| !answer.deltas.is_empty());
-        self.outbox.extend(answer.map(|answer| (member.clone(), Message::pipe(ANSWER_PIPE, &answer))));
         Ok(())
     }
 

@@ -9,7 +9,7 @@ mod writer;
 
 use std::ops::Range;
 
-use as_wire::{AgentId, Bytes, Error, PublicKey, Signature, SpaceId, Symbol};
+use as_wire::{AgentId, Bytes, EntryId, Error, PublicKey, Signature, SpaceId, Symbol};
 use bytes::BufMut;
 
 use self::leaf::Cursor;
@@ -79,6 +79,11 @@ impl Pack {
     /// Each item that is here, with its position.
     pub(crate) fn items(&self, space: &SpaceId) -> impl ExactSizeIterator<Item = Result<(u8, Item), Error>> {
         self.leaves.iter().map(|(position, span)| Ok((*position, self.read(span, space)?)))
+    }
+
+    /// The entries that its items are about.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = EntryId> {
+        self.leaves.iter().filter_map(|(_, span)| self.bytes[span.clone()].first_chunk().map(|&id| id.into()))
     }
 
     pub(crate) fn item(&self, position: u8, space: &SpaceId) -> Result<Item, Error> {

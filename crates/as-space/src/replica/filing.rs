@@ -212,6 +212,26 @@ impl Replica {
             self.timers.graves.push(Reverse((needed, id)));
             return Ok(());
         }
+        self.remove(id, line, &row);
+        Ok(())
+    }
+
+    /// Drops all that is known of an entry, whatever its phase.
+    pub(crate) fn forget(&mut self, id: EntryId) -> Result<(), Error> {
+        let (line, row) = self.find(id)?;
+        if line.mark != 0 {
+            self.timers.holds.remove(&(row.held_until(), id));
+            self.remove(id, line, &row);
+        }
+        for queue in [&mut self.timers.leases, &mut self.timers.graves] {
+            if queue.len() > 2 * self.ledger.len() + SWEEP {
+                queue.retain(|timer| self.ledger.line(timer.0.1).mark != 0);
+            }
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, id: EntryId, line: Line, row: &Row) {
         self.ledger.remove(id, line.mark);
         self.digest = None;
         line.places.into_iter().for_each(|place| self.log.shift(place, Place::default()));
@@ -221,7 +241,6 @@ impl Replica {
             self.links.remove(record);
             self.block_uses.extend(record.payload_ref.clone().map(|cid| (cid, false)));
         }
-        Ok(())
     }
 
     fn recount(&mut self, record: &Record, from: Phase, to: Phase) {

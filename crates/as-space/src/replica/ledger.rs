@@ -30,6 +30,8 @@ pub(super) struct Ledger {
     len: usize,
     /// The sum of the marks.
     sum: u64,
+    /// Some held line may differ from the ordered map's.
+    behind: bool,
 }
 
 struct Held {
@@ -76,6 +78,7 @@ impl Ledger {
         (self.len, self.sum) =
             (self.len + usize::from(before == 0), self.sum.wrapping_add(line.mark).wrapping_sub(before));
         self.held.insert(id, Held { line, row, entered: false });
+        self.behind = true;
     }
 
     pub(super) fn remove(&mut self, id: EntryId, mark: u64) {
@@ -93,6 +96,9 @@ impl Ledger {
     }
 
     pub(super) fn in_order(&mut self) -> &BTreeMap<EntryId, Line> {
+        if !std::mem::take(&mut self.behind) {
+            return &self.lines;
+        }
         let enter =
             |(&id, held): (_, &mut Held)| (!std::mem::replace(&mut held.entered, true)).then_some((id, held.line));
         let mut late: Vec<_> = self.held.iter_mut().filter_map(enter).collect();

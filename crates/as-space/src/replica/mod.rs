@@ -113,6 +113,14 @@ impl Replica {
         Ok(true)
     }
 
+    /// Whether an arrival says anything of an entry that is known here.
+    pub(crate) fn knows_any(&self, arrival: &Arrival) -> bool {
+        match arrival {
+            Arrival::Single(single) => self.mark(single.id) != 0,
+            Arrival::Pack(pack) => pack.ids().any(|id| self.mark(id) != 0),
+        }
+    }
+
     /// Merges an item, and says whether it changed anything.
     pub(crate) fn merge(&mut self, checked: &Checked, now: Millis) -> Result<bool, Error> {
         let Item { id, parts } = checked.item();

@@ -1,5 +1,6 @@
 //! Spaces through their public API: on one peer, and on several in the simulator.
 
+mod batched;
 mod crdt;
 mod faults;
 mod filters;

@@ -118,7 +118,7 @@ fn tombstones_are_collected_from_memory_and_from_the_store() {
 
         sleep(29 * SECOND).await;
         let counts = *a.spaces.status().await.unwrap()[0].types.values().next().unwrap();
-        assert_eq!((counts.completed, counts.ended, stored()), (1, 2, 4), "kept for twice the longest lease");
+        assert_eq!((counts.completed, counts.ended, stored()), (1, 2, 3), "kept for twice the longest lease");
         sleep(2 * SECOND).await;
         assert_eq!((a.spaces.status().await.unwrap(), stored()), (Vec::new(), 0));
     });

@@ -57,6 +57,16 @@ fn failures_spend_attempts_and_end_in_a_dead_letter_while_deferrals_do_not() {
     });
 }
 
+#[tokio::test]
+async fn a_dead_letter_keeps_its_entry_exactly() {
+    use as_space::Value;
+    let (space, pair) = (Space::local("work").await.unwrap(), |key: &str| (Value::Text(key.into()), Value::Null));
+    let entry = Value::Map(vec![pair("zebra"), pair("a")]);
+    let id = space.write_draft(Draft::named("t", &entry).unwrap()).await.unwrap().id;
+    space.take(&Template::named("t"), MINUTE, NOW).await.unwrap().unwrap().into_parts().1.bury("no").await.unwrap();
+    assert!(matches!(space.outcome(id, NOW).await, Ok(Some(Outcome::Dead(letter))) if letter.entry == entry));
+}
+
 #[test]
 fn a_task_that_kills_its_workers_becomes_a_dead_letter() {
     Sim::run(4, async |sim| {

@@ -46,7 +46,7 @@ pub enum Value {
 impl Value {
     /// The value that `value` serializes as.
     pub fn of<T: Serialize + ?Sized>(value: &T) -> Result<Self, Error> {
-        value.serialize(ser::ToValue)
+        value.serialize(ser::ToValue::default())
     }
 
     /// Reads the value as a `T`.

@@ -19,8 +19,19 @@ impl Serialize for Value {
             Self::Text(value) => serializer.serialize_str(value),
             Self::Bytes(value) => serializer.serialize_bytes(value),
             Self::Array(items) => serializer.collect_seq(items),
-            Self::Map(pairs) => serializer.collect_map(pairs.iter().map(|(key, value)| (key, value))),
+            Self::Map(pairs) => serializer.serialize_newtype_struct(ORDERED, &Pairs(pairs)),
         }
+    }
+}
+
+/// The name of a newtype around a map whose keys are to keep their order.
+const ORDERED: &str = "$as_wire::Ordered";
+
+struct Pairs<'a>(&'a [(Value, Value)]);
+
+impl Serialize for Pairs<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
     }
 }
 
@@ -33,7 +44,10 @@ impl ser::Error for Error {
 type Made = Result<Value, Error>;
 type Name = &'static str;
 
-pub(super) struct ToValue;
+#[derive(Default)]
+pub(super) struct ToValue {
+    ordered: bool,
+}
 
 macro_rules! scalars {
     ($($($method:ident($type:ty))* => $make:expr;)*) => {$($(
@@ -86,8 +100,8 @@ impl Serializer for ToValue {
         self.serialize_str(variant)
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: Name, value: &T) -> Made {
-        value.serialize(self)
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Made {
+        value.serialize(Self { ordered: name == ORDERED })
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(self, _: Name, _: u32, variant: Name, value: &T) -> Made {
@@ -111,7 +125,7 @@ impl Serializer for ToValue {
     }
 
     fn serialize_map(self, _: Option<usize>) -> Result<Parts, Error> {
-        Ok(Parts::default())
+        Ok(Parts { ordered: self.ordered, ..Parts::default() })
     }
 
     fn serialize_struct(self, _: Name, _: usize) -> Result<Parts, Error> {
@@ -127,6 +141,7 @@ impl Serializer for ToValue {
 #[derive(Default)]
 pub(super) struct Parts {
     variant: Option<Name>,
+    ordered: bool,
     items: Vec<Value>,
     pairs: Vec<(Value, Value)>,
 }
@@ -175,6 +190,7 @@ impl ser::SerializeMap for Parts {
 
     fn end(mut self) -> Made {
         self.pairs.sort_by(|(a, _), (b, _)| match (a, b) {
+            _ if self.ordered => std::cmp::Ordering::Equal,
             (Value::Text(a), Value::Text(b)) => (a.len(), a).cmp(&(b.len(), b)),
             _ => matches!(a, Value::Text(_)).cmp(&matches!(b, Value::Text(_))),
         });
