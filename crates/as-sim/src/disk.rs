@@ -25,6 +25,8 @@ pub(crate) struct Disk {
 struct State {
     /// Each with when its flush ends.
     unflushed: VecDeque<(Instant, Batch)>,
+    /// What waits for the next commit.
+    staged: Batch,
     full: bool,
 }
 
@@ -70,7 +72,12 @@ struct Mount(Arc<Disk>);
 impl Store for Mount {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, Error> {
         let state = self.0.state();
-        let latest = state.unflushed.iter().flat_map(|(_, batch)| &batch.changes).rfind(|(changed, _)| changed == key);
+        let latest = state
+            .unflushed
+            .iter()
+            .flat_map(|(_, batch)| &batch.changes)
+            .chain(&state.staged.changes)
+            .rfind(|(changed, _)| changed == key);
         latest.map_or_else(|| self.0.flushed.get(key), |(_, value)| Ok(value.clone()))
     }
 
@@ -81,11 +88,17 @@ impl Store for Mount {
 
     fn commit(&self, batch: Batch) -> Flush {
         let (disk, ends) = (self.0.clone(), Instant::now() + FLUSH_TIME);
-        disk.state().unflushed.push_back((ends, batch));
+        self.stage(batch);
+        let staged = std::mem::take(&mut disk.state().staged);
+        disk.state().unflushed.push_back((ends, staged));
         Box::pin(async move {
             sleep_until(ends).await;
             disk.fault().map_or(Ok(()), Err)
         })
+    }
+
+    fn stage(&self, batch: Batch) {
+        self.0.state().staged.changes.extend(batch.changes);
     }
 
     fn is_durable(&self) -> bool {
@@ -99,6 +112,7 @@ impl Store for Mount {
 
 impl Drop for Mount {
     fn drop(&mut self) {
-        self.0.state().unflushed.clear();
+        let mut state = self.0.state();
+        (state.unflushed, state.staged) = Default::default();
     }
 }

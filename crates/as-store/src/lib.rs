@@ -39,6 +39,11 @@ pub trait Store: Send + Sync + 'static {
     /// the future cancels nothing.
     fn commit(&self, batch: Batch) -> Flush;
 
+    /// Applies a batch that nothing waits for. It need not be flushed before the next commit is.
+    fn stage(&self, batch: Batch) {
+        drop(self.commit(batch));
+    }
+
     /// Whether what is flushed survives a power cut.
     fn is_durable(&self) -> bool;
 

@@ -14,6 +14,9 @@ pub fn compare_text(a: &str, b: &str) -> Ordering {
 
 /// Prints a double as Java does, which is how digests and filters spell one.
 pub fn double_text(value: f64) -> String {
+    if value.to_bits() == 0 {
+        return "0.0".into();
+    }
     if value.is_infinite() {
         return if value > 0.0 { "Infinity" } else { "-Infinity" }.into();
     }

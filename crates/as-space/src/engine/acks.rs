@@ -2,17 +2,23 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use as_node::{Group, Receipt};
 use as_store::{Batch, Flush, Store};
 use as_wire::message::Message;
-use as_wire::{PeerId, Wire};
+use as_wire::{Bytes, PeerId, Wire};
+use tokio::time::Instant;
 
+use super::deadline;
 use super::takes::Race;
 use crate::Error;
 use crate::outcome::Ending;
 use crate::spaces::Reply;
 
+/// How long changes may wait for a flush to share, and how many bytes of them.
+const STAGING: Duration = Duration::from_millis(50);
+const STAGED_BYTES: usize = 256 << 10;
 const UNFLUSHED_BYTES: usize = 16 << 20;
 
 pub(super) struct Acks {
@@ -23,6 +29,8 @@ pub(super) struct Acks {
     writes: BTreeMap<u64, Write>,
     /// What waits for this turn's commit.
     due: Vec<Due>,
+    /// The size of what is staged, and when it is to be flushed.
+    staged: Option<(usize, Instant)>,
     /// Each with its size.
     flushes: VecDeque<(Flush, Vec<Due>, usize)>,
     /// How many changes were acknowledged with no other copy, how many of those have one now, and the difference
@@ -50,8 +58,8 @@ pub(super) enum Due {
 impl Acks {
     pub(super) fn load(group: Group, store: Arc<dyn Store>) -> Result<Self, Error> {
         let saved = store.get(key(&group).as_bytes())?.and_then(|bytes| i64::from_bytes(&bytes).ok()).unwrap_or(0);
-        let (last_token, writes, due, flushes, copied) = Default::default();
-        Ok(Self { group, store, last_token, writes, due, flushes, lone: saved, copied, saved })
+        let (last_token, writes, due, staged, flushes, copied) = Default::default();
+        Ok(Self { group, store, last_token, writes, due, staged, flushes, lone: saved, copied, saved })
     }
 
     /// A token for a publication. Its writers are answered once it is flushed here and reported on from elsewhere.
@@ -68,13 +76,26 @@ impl Acks {
         self.due.push(due);
     }
 
-    /// Ends a turn.
+    /// Ends a turn. Changes that nothing waits for, such as claims, would only hold up the next flush that matters.
     pub(super) fn commit(&mut self, mut batch: Batch) {
-        if !batch.changes.is_empty() || !self.due.is_empty() || self.saved > self.uncopied() {
+        let bytes: usize =
+            batch.changes.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Bytes::len)).sum();
+        let (staged, until) = self.staged.take().unwrap_or((0, deadline(STAGING)));
+        if !self.due.is_empty()
+            || self.saved > self.uncopied()
+            || staged + bytes > STAGED_BYTES
+            || until <= Instant::now()
+        {
             self.save_count(&mut batch);
-            let bytes = batch.changes.iter().filter_map(|(_, value)| value.as_ref()).map(|value| value.len()).sum();
             self.flushes.push_back((self.store.commit(batch), std::mem::take(&mut self.due), bytes));
+        } else if staged + bytes > 0 {
+            self.store.stage(batch);
+            self.staged = Some((staged + bytes, until));
         }
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Instant> {
+        self.staged.map(|(_, until)| until)
     }
 
     pub(super) fn handle_stored(&mut self, token: u64, stored: bool) {

@@ -364,6 +364,12 @@ impl Engine {
         let sweep = sweep.map(|at| deadline(self.group.local().until(at).min(LONGEST_SLEEP)));
         let spaces = self.spaces.values().filter_map(|space| space.next_wake(self.turned));
         let disk = self.fault.as_ref().map(|_| deadline(DISK_CHECK));
-        spaces.chain([sweep, disk, self.pulls.next_wake(), self.election.next_wake()].into_iter().flatten()).min()
+        spaces
+            .chain(
+                [sweep, disk, self.pulls.next_wake(), self.election.next_wake(), self.acks.next_wake()]
+                    .into_iter()
+                    .flatten(),
+            )
+            .min()
     }
 }

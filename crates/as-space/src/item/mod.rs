@@ -131,6 +131,9 @@ impl Cause {
     }
 
     fn claim_text(&self) -> String {
-        format!("{}:{}:{}", self.epoch, double_text(self.bid), self.stamp)
+        let (Stamp { millis, counter, node }, mut numbers) = (&self.stamp, [itoa::Buffer::new(); 3]);
+        let [epoch, at, count] = &mut numbers;
+        [epoch.format(self.epoch), &double_text(self.bid), at.format(*millis), count.format(*counter), node.as_str()]
+            .join(":")
     }
 }

@@ -128,7 +128,9 @@ impl Replica {
         checked.fits(&old)?;
         let Some(row) = self.join(&old, parts)? else { return Ok(false) };
         self.timers.note_leases(&row);
-        if line.mark == 0 && self.timers.is_collectable(row.needed_until(), now) {
+        // In packs, what keeps an entry alive may follow its record. The next sweep collects it if nothing has.
+        let whole = !matches!(checked.origin(), Origin::Pack(..));
+        if whole && line.mark == 0 && self.timers.is_collectable(row.needed_until(), now) {
             return Ok(false);
         }
         let changed = changed_parts(&old, &row);

@@ -124,7 +124,10 @@ fn a_thin_worker_holds_only_what_it_is_working_on_and_knows_each_tasks_past() {
 fn a_joining_worker_starts_before_it_has_the_whole_space() {
     Sim::run(5, async |sim| {
         sim.attest_links();
-        let a = batching(sim, "a").await;
+        // A founder catches up with its first member, and grants nothing meanwhile.
+        let (a, _) = (batching(sim, "a").await, Peer::fleet(sim, ["first"]).await);
+        sim.partition(&["first"]);
+        sleep(MINUTE).await;
         a.write_all(vec![Draft::named("bulky", &Value::Text("x".repeat(60_000))).unwrap(); 2000]).await.unwrap();
         a.post(0..1).await;
         let b = Peer::start(sim, "b").await;

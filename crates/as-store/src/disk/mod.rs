@@ -75,6 +75,10 @@ impl Store for DiskStore {
         self.queue.commit(batch)
     }
 
+    fn stage(&self, batch: Batch) {
+        self.queue.stage(batch);
+    }
+
     fn is_durable(&self) -> bool {
         true
     }

@@ -62,6 +62,10 @@ impl Queue {
         Box::pin(async { flushed.await.unwrap_or_else(|_| Err(Error::Failed("its writer has stopped".into()))) })
     }
 
+    pub(super) fn stage(&self, batch: Batch) {
+        self.state.lock().waiting.extend(batch.changes);
+    }
+
     pub(super) fn fault(&self) -> Option<Error> {
         self.state.lock().fault.clone()
     }
@@ -76,7 +80,7 @@ impl Queue {
         loop {
             let mut state = self.state.lock();
             match state.fault {
-                None => self.wake.wait_while(&mut state, |state| state.is_idle() && !state.closed),
+                None => self.wake.wait_while(&mut state, |state| state.waiters.is_empty() && !state.closed),
                 Some(Error::Damaged(_)) => return,
                 Some(_) => _ = self.wake.wait_while_for(&mut state, |state| !state.closed, RETRY_INTERVAL),
             }
@@ -101,11 +105,5 @@ impl Queue {
                 return;
             }
         }
-    }
-}
-
-impl Unflushed {
-    fn is_idle(&self) -> bool {
-        self.waiters.is_empty() && self.waiting.is_empty()
     }
 }
