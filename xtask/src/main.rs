@@ -38,9 +38,8 @@ enum Task {
     Golden,
     /// Run simulated fleets through seeded faults, and check what they promise
     Sim(sim::Options),
-    /// Run a benchmark
-    #[command(subcommand)]
-    Bench(bench::Bench),
+    /// Run one benchmark, or all of them
+    Bench(bench::Options),
 }
 
 fn main() -> Result<()> {
@@ -54,7 +53,7 @@ fn main() -> Result<()> {
         }
         Task::Golden => Ok(std::fs::write(own_vectors, golden::generate()?)?),
         Task::Sim(options) => sim::run(&options),
-        Task::Bench(bench) => bench::run(bench),
+        Task::Bench(options) => bench::run(options),
     }
 }
 

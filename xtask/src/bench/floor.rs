@@ -10,7 +10,6 @@ const SAMPLE: usize = 2048;
 const ROUNDS: usize = 20;
 /// A task and its result are a record and a state each, then there is a claim and a completion.
 const SIGNATURES_PER_CYCLE: f64 = 6.0;
-const OTHER_REPLICAS: f64 = 2.0;
 
 /// Microseconds for one signature, with the product's own code at its best batch size and every core busy.
 pub(super) struct Floor {
@@ -32,8 +31,8 @@ impl Floor {
         })
     }
 
-    pub(super) fn cycles_per_second(&self) -> f64 {
-        self.cores as f64 * 1e6 / (SIGNATURES_PER_CYCLE * (self.sign + OTHER_REPLICAS * self.verify))
+    pub(super) fn cycles_per_second(&self, peers: usize) -> f64 {
+        self.cores as f64 * 1e6 / (SIGNATURES_PER_CYCLE * (self.sign + (peers - 1) as f64 * self.verify))
     }
 }
 

@@ -100,7 +100,7 @@ async fn phases(dir: &Path, length: Duration, seed: u64) -> Result<()> {
     Ok(())
 }
 
-fn build() -> Result<PathBuf> {
+pub(crate) fn build() -> Result<PathBuf> {
     let mut cargo = std::process::Command::new(env!("CARGO"));
     cargo.args(["build", "--release", "--quiet", "--workspace", "--bin", "aspace"]).current_dir(crate::root());
     ensure!(cargo.status()?.success(), "cannot build aspace");

@@ -1,0 +1,104 @@
+//! A peer in a process of its own, which takes [`Order`]s.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use agentspaces::space::{Signing, SpaceSettings};
+use agentspaces::{Invitation, Join, Peer};
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout};
+
+use super::orders::Order;
+use super::probe::Probe;
+use super::workload::space_names;
+
+/// Dropping it kills the process.
+pub(super) struct Member {
+    pub(super) id: String,
+    /// Admits any number of peers to its group, if it founded that.
+    pub(super) ticket: Option<String>,
+    child: Child,
+    answers: Lines<BufReader<ChildStdout>>,
+}
+
+/// How a peer starts, here or in a member's process.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Setup {
+    pub(super) home: PathBuf,
+    pub(super) ticket: Option<String>,
+    pub(super) spaces: usize,
+    pub(super) settings: SpaceSettings,
+}
+
+impl Setup {
+    pub(super) fn founder(dir: &Path, signing: Signing) -> Self {
+        let settings = SpaceSettings { signing, ..SpaceSettings::default() };
+        Self { home: dir.join("founder"), ticket: None, spaces: 1, settings }
+    }
+
+    /// Another peer like this one.
+    pub(super) fn joiner(&self, name: impl ToString, ticket: &Option<String>) -> Self {
+        Self { home: self.home.with_file_name(name.to_string()), ticket: ticket.clone(), ..self.clone() }
+    }
+
+    /// Gives the peer, and a founder's ticket.
+    pub(super) async fn start(&self) -> Result<(Peer, Option<String>)> {
+        let builder = Peer::builder().home(&self.home);
+        let builder = space_names(self.spaces).fold(builder, |it, name| it.space(&name, self.settings.clone()));
+        if let Some(ticket) = &self.ticket {
+            return Ok((builder.join(Join::ticket(ticket.parse()?)).start().await?, None));
+        }
+        let peer = builder.start().await?;
+        let ticket = peer.invite(Invitation { fleet: true, ..Invitation::default() }).await?;
+        Ok((peer, Some(ticket.to_string())))
+    }
+}
+
+impl Member {
+    pub(super) async fn start(setup: &Setup) -> Result<Self> {
+        let mut command = super::apart("member", setup.home.parent().unwrap_or(&setup.home))?;
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+        let answers = BufReader::new(child.stdout.take().context("no pipe")?).lines();
+        let mut member = Self { id: String::new(), ticket: None, child, answers };
+        (member.id, member.ticket) = member.exchange(setup).await?;
+        Ok(member)
+    }
+
+    pub(super) async fn ask<T: DeserializeOwned>(&mut self, order: Order) -> Result<T> {
+        self.exchange(&order).await
+    }
+
+    /// Waits until `count` entries of a type are available there. It gives up once no more are coming.
+    pub(super) async fn wait_for(&mut self, schema: &str, count: u64) -> Result<()> {
+        let (mut last, mut changed) = (0, tokio::time::Instant::now());
+        loop {
+            let held = self.ask(Order::Count(schema.into())).await?;
+            if held == count {
+                return Ok(());
+            } else if held != last {
+                (last, changed) = (held, tokio::time::Instant::now());
+            }
+            ensure!(changed.elapsed() < super::PATIENCE, "a replica holds {held} of {schema}, and not {count}");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    pub(super) fn probe(&self) -> Result<Probe> {
+        Probe::of(&self.child)
+    }
+
+    pub(super) async fn stop(mut self) -> Result<()> {
+        ensure!(self.child.wait().await?.success(), "a peer failed");
+        Ok(())
+    }
+
+    async fn exchange<T: DeserializeOwned>(&mut self, message: &impl Serialize) -> Result<T> {
+        let line = serde_json::to_string(message)? + "\n";
+        self.child.stdin.as_mut().context("no pipe")?.write_all(line.as_bytes()).await?;
+        Ok(serde_json::from_str(&self.answers.next_line().await?.context("a peer stopped early")?)?)
+    }
+}
