@@ -11,6 +11,8 @@ use agentspaces::wire::GroupId;
 use agentspaces::wire::ad::Endpoint;
 use clap::{ArgGroup, Parser, Subcommand};
 
+use crate::stream;
+
 /// A peer-to-peer fabric for agents' work: post tasks, do them and read the results, with no broker.
 ///
 /// Data goes to standard output as JSON Lines. Durations read 500ms, 10m, 7d.
@@ -49,6 +51,8 @@ pub(crate) enum Command {
     /// Exit 0 completes the task, 75 defers it, 65 fails it for good, and any other spends an attempt.
     /// The program gets ASPACE_TASK, ASPACE_ATTEMPT and ASPACE_EPOCH. It saves its progress by writing a line of JSON
     /// to the path in ASPACE_SAVE, and its next attempt gets the last such line in ASPACE_PROGRESS.
+    ///
+    /// With --stream the program starts once, and prints and flushes one line of JSON for each line that it reads.
     Work(Work),
     /// Write tasks and print their results, one line out for each line in
     Call {
@@ -256,6 +260,13 @@ pub(crate) struct Work {
     /// Need no `aspace up`: join with this ticket, or the one in @FILE, as a short-lived peer that keeps nothing
     #[arg(long, value_name = "TICKET")]
     pub(crate) join: Option<String>,
+    /// Start the program once, and give it a line of JSON for each task; it prints a line for each, in order
+    #[arg(long)]
+    stream: bool,
+    /// Stream lines of {"id", "attempt", "epoch", "entry", "progress"}. Answers come in any order, as {"id"} with
+    /// "result", "error" (and "fatal": true), "defer": true or "progress"
+    #[arg(long, requires = "stream")]
+    envelope: bool,
     /// In an auction, ask this number for each task, or the number in this field of it. The lowest bid wins
     #[arg(long, value_name = "NUMBER|FIELD", allow_negative_numbers = true, value_parser = bid)]
     bid: Option<Bid>,
@@ -339,6 +350,10 @@ impl Read {
 }
 
 impl Work {
+    pub(crate) fn streaming(&self) -> Option<stream::Options> {
+        self.stream.then_some(stream::Options { envelope: self.envelope, timeout: self.timeout })
+    }
+
     pub(crate) fn working(&self) -> Working {
         let usual = WorkOptions::default();
         let options = WorkOptions {
@@ -347,7 +362,8 @@ impl Work {
             attempts: self.attempts,
             backoff: self.backoff.unwrap_or(usual.backoff),
             pause_after: self.pause_after,
-            timeout: self.timeout,
+            // A stream's tasks wait in line, so only this side can tell which has run for too long.
+            timeout: self.timeout.filter(|_| !self.stream),
             grace: self.grace.unwrap_or(usual.grace),
             max_tasks: self.max_tasks,
             exit_when_idle: self.exit_when_idle,

@@ -10,6 +10,7 @@ mod reaper;
 mod signals;
 mod socket;
 mod status;
+mod stream;
 mod up;
 mod visit;
 mod work;

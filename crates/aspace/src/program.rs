@@ -1,21 +1,24 @@
-//! One run of a worker's program.
+//! A program that runs once for each task.
 
-use std::ffi::OsString;
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::pin::pin;
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::Duration;
 
 use agentspaces::Failure;
-use agentspaces::ops::queue::Sender;
 use agentspaces::ops::{Input, Task};
+use anyhow::Result;
 use futures_util::future::maybe_done;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::Command;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::lines::MAX_JSON_BYTES;
-use crate::progress;
-use crate::reaper::Reaper;
+use crate::work::{Crew, Event, FINISHING};
+use crate::{note, progress};
 
 /// The exit codes that `sysexits.h` gives to a temporary failure and to bad data.
 const DEFER: i32 = 75;
@@ -25,31 +28,61 @@ const ERROR_BYTES: usize = 600;
 /// Linux starts no program with a much longer variable.
 const MAX_VARIABLE_BYTES: usize = 127 << 10;
 /// How long its output may stay open once it has exited, by a process that left its group and has yet to be found.
-const STRAGGLER: Duration = Duration::from_millis(250);
+pub(crate) const STRAGGLER: Duration = Duration::from_millis(250);
+
+/// Runs the program for each task that comes, until `events` closes.
+pub(crate) async fn serve(crew: &Arc<Crew>, mut events: UnboundedReceiver<Event>) -> Result<()> {
+    let (mut running, mut by_serial, mut health) = (JoinSet::new(), HashMap::new(), Ok(()));
+    let recall = CancellationToken::new();
+    loop {
+        tokio::select! {
+            biased;
+            Some(finished) = running.join_next() => {
+                let Ok((serial, ran)) = finished else { continue };
+                by_serial.remove(&serial);
+                health = health.and(ran);
+            }
+            event = events.recv() => match event {
+                Some(Event::Task(task)) => {
+                    let (serial, attended) = (task.serial, attend(crew.clone(), task, recall.clone()));
+                    by_serial.insert(serial, running.spawn(async move { (serial, attended.await) }));
+                }
+                Some(Event::Abandon(serial)) => by_serial.remove(&serial).iter().for_each(|job| job.abort()),
+                Some(Event::Stop) if running.is_empty() => {}
+                Some(Event::Stop) => note(FINISHING),
+                Some(Event::Recall) => recall.cancel(),
+                None => break,
+            },
+        }
+    }
+    running.shutdown().await;
+    health
+}
+
+/// Fails if the program cannot start.
+async fn attend(crew: Arc<Crew>, task: Task, recall: CancellationToken) -> Result<()> {
+    let serial = task.serial;
+    let (verdict, health) = match recall.run_until_cancelled(run(&crew, task)).await {
+        Some(Ok(verdict)) => (verdict, Ok(())),
+        Some(Err(error)) => (Err(Failure::Defer), Err(crew.give_up(error).await)),
+        None => (Err(Failure::Defer), Ok(())),
+    };
+    _ = crew.peer.send(Input::Verdict(serial, verdict)).await;
+    health
+}
 
 /// Gives the program's output or its failure. The outer error is that it could not be started.
-pub(crate) async fn run(
-    command: &[OsString],
-    task: Task,
-    reaper: &Reaper,
-    peer: &Sender<Input>,
-) -> io::Result<Result<String, Failure>> {
+async fn run(crew: &Crew, task: Task) -> io::Result<Result<String, Failure>> {
     let (Task { serial, id, attempt, epoch, entry, progress }, (inlet, outlet)) = (task, progress::pipe()?);
-    let mut program = Command::new(&command[0]);
+    let mut program = crew.command(serial);
     program
-        .args(&command[1..])
         .env("ASPACE_TASK", id.to_string())
         .env("ASPACE_ATTEMPT", attempt.to_string())
         .env("ASPACE_EPOCH", epoch.to_string())
         .env_remove("ASPACE_PROGRESS")
-        .envs(progress.filter(|saved| saved.len() <= MAX_VARIABLE_BYTES).map(|saved| ("ASPACE_PROGRESS", saved)))
-        .env(reaper.mark(), serial.to_string())
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .process_group(0);
+        .envs(progress.filter(|saved| saved.len() <= MAX_VARIABLE_BYTES).map(|saved| ("ASPACE_PROGRESS", saved)));
     let mut child = inlet.lend(|path| program.env("ASPACE_SAVE", path).spawn())?;
-    let group = child.id().map(|leader| reaper.guard(serial, leader));
+    let group = child.id().map(|leader| crew.reaper.guard(serial, leader));
     let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
     let ((mut stdin, stdout), stderr) = pipes.expect("all three are piped");
 
@@ -62,7 +95,7 @@ pub(crate) async fn run(
             while stdout.read_buf(&mut output).await.is_ok_and(|read| read > 0) {}
             drop(stdout);
         };
-        let mut saves = pin!(maybe_done(outlet.relay(serial, peer)));
+        let mut saves = pin!(maybe_done(outlet.relay(serial, &crew.peer)));
         let mut pipes = pin!(maybe_done(async { tokio::join!(feed, collect, relay(stderr, &mut errors)) }));
         let status = tokio::select! {
             status = child.wait() => status,
@@ -76,7 +109,7 @@ pub(crate) async fn run(
 }
 
 /// Passes the program's standard error on, and keeps the end of it.
-async fn relay(mut stderr: impl AsyncRead + Unpin, end: &mut Vec<u8>) {
+pub(crate) async fn relay(mut stderr: impl AsyncRead + Unpin, end: &mut Vec<u8>) {
     let mut buffer = [0; 4096];
     while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
         _ = io::stderr().write_all(&buffer[..read]);
@@ -85,19 +118,26 @@ async fn relay(mut stderr: impl AsyncRead + Unpin, end: &mut Vec<u8>) {
     }
 }
 
-fn judge(status: ExitStatus, output: Vec<u8>, errors: &[u8]) -> Result<String, Failure> {
+/// What it means that the program exited so, with `errors` at the end of its standard error.
+pub(crate) fn failure(status: ExitStatus, errors: &[u8]) -> Failure {
     let error = match String::from_utf8_lossy(errors).trim() {
         "" => status.to_string(),
         said => format!("{status}: {said}"),
     };
+    match status.code() {
+        Some(DEFER) => Failure::Defer,
+        Some(FATAL) => Failure::Fatal(error),
+        _ => Failure::Retry(error),
+    }
+}
+
+fn judge(status: ExitStatus, output: Vec<u8>, errors: &[u8]) -> Result<String, Failure> {
     match status.code() {
         _ if output.len() > MAX_JSON_BYTES => Err(Failure::Retry(format!("its output is over {MAX_JSON_BYTES} bytes"))),
         Some(0) if output.trim_ascii().is_empty() => {
             Err(Failure::Retry("it printed nothing, and a result is one JSON value".into()))
         }
         Some(0) => String::from_utf8(output).map_err(|_| Failure::Retry("its output is not UTF-8".into())),
-        Some(DEFER) => Err(Failure::Defer),
-        Some(FATAL) => Err(Failure::Fatal(error)),
-        _ => Err(Failure::Retry(error)),
+        _ => Err(failure(status, errors)),
     }
 }

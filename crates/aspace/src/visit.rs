@@ -24,7 +24,7 @@ pub(crate) async fn run(ticket: &str, work: Work) -> Result<()> {
 
     let mut signals = StopSignals::catch()?;
     let connection = socket::connect_within(peer.ops(), &Request::Work(working)).await?;
-    let worked = work::serve(connection, work.program, &mut signals).await;
+    let worked = work::serve(connection, work, &mut signals).await;
     let patience = if signals.has_come() { grace } else { Duration::MAX };
     tokio::select! {
         _ = tokio::time::timeout(patience, hand_over(&peer)) => {}

@@ -1,107 +1,111 @@
-//! `aspace work`: runs the tasks that the peer's worker loop hands over.
+//! `aspace work`: passes on the tasks that the peer's worker loop hands over, and their verdicts.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
+use std::process::Stdio;
 use std::sync::Arc;
 
-use agentspaces::Failure;
 use agentspaces::ops::queue::{self, Sender};
 use agentspaces::ops::{Input, Reply, Request, Task};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tokio::net::unix::OwnedWriteHalf;
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use tokio::process::Command;
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::args::Work;
 use crate::reaper::Reaper;
 use crate::signals::StopSignals;
 use crate::socket::{self, Messages};
-use crate::{client, note, program};
+use crate::{client, note, program, stream};
 
-/// What the running tasks share.
-struct Crew {
+pub(crate) const FINISHING: &str = "finishing the running tasks; stop again to hand them back now";
+
+/// What every run of the program shares.
+pub(crate) struct Crew {
     command: Vec<OsString>,
-    reaper: Reaper,
-    peer: Sender<Input>,
-    recall: CancellationToken,
+    pub(crate) reaper: Reaper,
+    pub(crate) peer: Sender<Input>,
+}
+
+/// What whoever runs the program is told. The queue is bounded by the worker's jobs, and closes when all is over.
+pub(crate) enum Event {
+    Task(Task),
+    Abandon(u64),
+    /// No more tasks are being taken.
+    Stop,
+    /// Every task is to be handed back now.
+    Recall,
 }
 
 pub(crate) async fn run(home: &Path, work: Work) -> Result<()> {
     let mut signals = StopSignals::catch()?;
-    serve(socket::connect(home, &Request::Work(work.working())).await?, work.program, &mut signals).await
+    serve(socket::connect(home, &Request::Work(work.working())).await?, work, &mut signals).await
 }
 
-/// Runs `command` for each task that comes, until the peer ends the request.
+/// Has the program do each task that comes, until the peer ends the request.
 pub(crate) async fn serve(
     (mut messages, mut writer): (Messages, OwnedWriteHalf),
-    command: Vec<OsString>,
+    work: Work,
     signals: &mut StopSignals,
 ) -> Result<()> {
     let reaper = Reaper::start().context("cannot start the process that cleans up after this one")?;
-    // Only other tasks than this one wait to send, so that replies are always read.
+    // What listens never waits to send, so that replies are always read.
     let (peer, mut outbox) = queue::new();
     let _sender = AbortOnDropHandle::new(tokio::spawn(async move {
         while let Some(batch) = outbox.next_batch().await
             && socket::send(&mut writer, batch).await.is_ok()
         {}
     }));
-    let crew = Arc::new(Crew { command, reaper, peer, recall: CancellationToken::new() });
+    let (streaming, (events, queue)) = (work.streaming(), mpsc::unbounded_channel());
+    let crew = Arc::new(Crew { command: work.program, reaper, peer: peer.clone() });
 
-    let (mut running, mut by_serial, mut health) = (JoinSet::new(), HashMap::new(), Ok(()));
-    let ended = loop {
-        let stopping = signals.has_come();
-        tokio::select! {
-            biased;
-            Some(finished) = running.join_next() => {
-                let Ok((serial, ran)) = finished else { continue };
-                by_serial.remove(&serial);
-                health = health.and(ran);
-            }
-            () = signals.next() => {
-                if stopping {
-                    crew.recall.cancel();
-                } else if !running.is_empty() {
-                    note("finishing the running tasks; stop again to hand them back now");
+    let listen = async move {
+        loop {
+            let stopping = signals.has_come();
+            _ = events.send(tokio::select! {
+                biased;
+                () = signals.next() => {
+                    let peer = peer.clone();
+                    tokio::spawn(async move { peer.send(Input::End).await });
+                    if stopping { Event::Recall } else { Event::Stop }
                 }
-                let peer = crew.peer.clone();
-                tokio::spawn(async move { peer.send(Input::End).await });
-            }
-            reply = client::next_reply(&mut messages) => match reply {
-                Ok(Some(Reply::Task(task))) => {
-                    let (serial, crew) = (task.serial, crew.clone());
-                    by_serial.insert(serial, running.spawn(async move { (serial, crew.attend(task).await) }));
-                }
-                Ok(Some(Reply::Abandon(serial))) => by_serial.remove(&serial).iter().for_each(|job| job.abort()),
-                Ok(Some(Reply::Note(text))) => note(&text),
-                Ok(Some(_)) => {}
-                Ok(None) => break health,
-                Err(error) => break Err(error),
-            },
+                reply = client::next_reply(&mut messages) => match reply? {
+                    Some(Reply::Task(task)) => Event::Task(task),
+                    Some(Reply::Abandon(serial)) => Event::Abandon(serial),
+                    Some(Reply::Note(text)) => {
+                        note(&text);
+                        continue;
+                    }
+                    Some(_) => continue,
+                    None => return anyhow::Ok(()),
+                },
+            });
         }
     };
-    running.shutdown().await;
-    ended
+    let run = async {
+        match streaming {
+            Some(options) => stream::serve(&crew, options, queue).await,
+            None => program::serve(&crew, queue).await,
+        }
+    };
+    let (ended, health) = tokio::join!(listen, run);
+    ended.and(health)
 }
 
 impl Crew {
-    /// Fails if the program cannot start. That is this worker's fault, so it stops and no task pays for it.
-    async fn attend(&self, task: Task) -> Result<()> {
-        let (serial, run) = (task.serial, program::run(&self.command, task, &self.reaper, &self.peer));
-        let (verdict, health) = match self.recall.run_until_cancelled(run).await {
-            Some(Ok(verdict)) => (verdict, Ok(())),
-            Some(Err(error)) => {
-                _ = self.peer.send(Input::End).await;
-                let name = self.command[0].display();
-                (
-                    Err(Failure::Defer),
-                    Err(anyhow::anyhow!("cannot run {name}: {error}; check its name and permissions")),
-                )
-            }
-            None => (Err(Failure::Defer), Ok(())),
-        };
-        _ = self.peer.send(Input::Verdict(serial, verdict)).await;
-        health
+    /// The program, piped and in a group of its own, marked for the reaper as run `serial`.
+    pub(crate) fn command(&self, serial: u64) -> Command {
+        let mut program = Command::new(&self.command[0]);
+        program.args(&self.command[1..]).env(self.reaper.mark(), serial.to_string()).process_group(0);
+        program.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        program
+    }
+
+    /// The program cannot start. That is this worker's fault, so it stops, and no task is to pay for it.
+    pub(crate) async fn give_up(&self, error: io::Error) -> anyhow::Error {
+        _ = self.peer.send(Input::End).await;
+        anyhow!("cannot run {}: {error}; check its name and permissions", self.command[0].display())
     }
 }

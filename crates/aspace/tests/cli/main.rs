@@ -6,6 +6,7 @@ mod input;
 mod scheduling;
 mod starting;
 mod steering;
+mod streaming;
 mod visiting;
 mod working;
 
