@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
-use std::ops::Bound::{Included, Unbounded};
 
 use as_wire::space::SyncDelta;
 use as_wire::{Bytes, EntryId, Kept, MAX_FRAME_BYTES, Wire};
@@ -20,7 +19,7 @@ impl Replica {
     pub fn digest(&mut self) -> Result<Option<Bytes>, Error> {
         if self.digest.is_none() && self.ledger.len() * SHORTEST_LINE <= FRAME_ROOM {
             let (mut claims, mut states) = (String::new(), String::new());
-            for id in self.ledger.in_order().keys().copied().collect::<Vec<_>>() {
+            for id in self.ledger.from(EntryId::MIN).map(|&(id, _)| id).collect::<Vec<_>>() {
                 let row = self.row(id)?;
                 claim_line(id, &row).iter().for_each(|line| _ = writeln!(claims, "{line}"));
                 state_line(id, &row).iter().for_each(|line| _ = writeln!(states, "{line}"));
@@ -41,7 +40,7 @@ impl Replica {
             digest.split(|&byte| byte == b'\n').map(|line| line.strip_prefix(b"a:").unwrap_or(line)).collect();
         let lacks = |line: Option<String>| line.is_some_and(|line| !listed.contains(line.as_bytes()));
         let (mut delta, mut sent, mut used, mut next) = (SyncDelta::default(), HashSet::new(), 0, None);
-        for task in self.ledger.in_order().range((Included(from), Unbounded)).map(|(&id, _)| id).collect::<Vec<_>>() {
+        for task in self.ledger.from(from).map(|&(id, _)| id).collect::<Vec<_>>() {
             if used >= room {
                 next = Some(task);
                 break;

@@ -52,7 +52,7 @@ impl Replica {
 
     /// Each entry from `low` to `high`, with the mark that stands for what is known of it.
     pub(crate) fn marks(&mut self, low: EntryId, high: EntryId) -> impl Iterator<Item = (EntryId, u64)> + Clone {
-        self.ledger.in_order().range(low..=high.max(low)).map(|(&id, line)| (id, line.mark))
+        self.ledger.from(low).take_while(move |(id, _)| *id <= high).map(|(id, line)| (*id, line.mark))
     }
 
     /// The sum of those marks.

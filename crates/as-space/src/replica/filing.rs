@@ -142,8 +142,8 @@ impl Replica {
     /// Undoes what has lapsed or come due after `now`, to which the time has been set back.
     pub(crate) fn rewind(&mut self, now: Millis) -> Result<(), Error> {
         let timed =
-            self.ledger.in_order().iter().filter(|(_, line)| matches!(line.phase, Phase::Available | Phase::Expired));
-        timed.map(|(&id, _)| id).collect::<Vec<_>>().into_iter().try_for_each(|id| self.refile(id, now))
+            self.ledger.from(EntryId::MIN).filter(|(_, line)| matches!(line.phase, Phase::Available | Phase::Expired));
+        timed.map(|&(id, _)| id).collect::<Vec<_>>().into_iter().try_for_each(|id| self.refile(id, now))
     }
 
     pub(super) fn refile(&mut self, id: EntryId, now: Millis) -> Result<(), Error> {

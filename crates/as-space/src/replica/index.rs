@@ -4,12 +4,12 @@
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
-use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use as_wire::payload::Value;
 use as_wire::{EntryId, Millis, Wire};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::sorted::Sorted;
 use crate::item::Record;
 use crate::tags::{PRIORITY_TAG, RESERVED, TASK_TAG};
 use crate::template::{Decimal, Operand, Pattern, Test, value_text};
@@ -38,11 +38,10 @@ enum Key {
 #[derive(Debug)]
 pub(crate) struct Index {
     fields: Vec<String>,
-    types: FxHashMap<String, BTreeSet<Order>>,
-    /// For tags and equality.
-    terms: BTreeSet<(u64, Order)>,
-    /// For ranges over declared fields.
-    values: BTreeSet<(u64, Key, Order)>,
+    /// The entries with each type, tag, or value of a declared field.
+    postings: FxHashMap<u64, Sorted<Order>>,
+    /// The values that each declared field has, for ranges.
+    values: BTreeSet<(u64, Key)>,
 }
 
 impl Order {
@@ -61,49 +60,53 @@ impl Order {
 
 impl Index {
     pub(crate) fn new(fields: Vec<String>) -> Self {
-        Self { fields, types: FxHashMap::default(), terms: BTreeSet::new(), values: BTreeSet::new() }
+        Self { fields, postings: FxHashMap::default(), values: BTreeSet::new() }
     }
 
-    /// Adds a record or removes it. Its postings are worked out each time, so none are kept per entry.
+    /// Adds a record or removes it. Its terms are worked out each time, so none are kept per entry.
     pub(crate) fn set(&mut self, record: &Record, available: bool) {
-        fn set<T: Ord>(postings: &mut BTreeSet<T>, posting: T, present: bool) {
-            _ = if present { postings.insert(posting) } else { postings.remove(&posting) };
-        }
         let (schema, order) = (record.schema.as_str(), Order::of(record));
-        match self.types.get_mut(schema) {
-            Some(all) if !available && all.len() == 1 => _ = self.types.remove(schema),
-            Some(all) => set(all, order, available),
-            None => _ = self.types.insert(schema.into(), [order].into()),
-        }
-        for (key, value) in &record.tags {
-            for term in [tag_term(schema, key, None), tag_term(schema, key, Some(value))].into_iter().flatten() {
-                set(&mut self.terms, (term, order), available);
+        // Says whether the term is new, or has gone.
+        let mut post = |term: u64| {
+            let postings = self.postings.entry(term).or_default();
+            let new = postings.is_empty();
+            if available {
+                postings.insert(order, ())
+            } else {
+                postings.remove(order)
             }
+            postings.is_empty() && self.postings.remove(&term).is_some() || new
+        };
+        post(hash(schema));
+        for (key, value) in &record.tags {
+            [tag_term(schema, key, None), tag_term(schema, key, Some(value))]
+                .into_iter()
+                .flatten()
+                .for_each(|it| _ = post(it));
         }
         if record.payload_ref.is_some() && !self.fields.is_empty() {
-            set(&mut self.terms, (hash((schema, UNREAD)), order), available);
+            post(hash((schema, UNREAD)));
         }
         let payload = record.payload.as_ref().filter(|_| !self.fields.is_empty());
         let Some(Ok(entry)) = payload.map(Value::from_bytes) else { return };
         for field in &self.fields {
-            if let Some(key) = entry.field(field).and_then(value_text).map(|text| Key::of(&text)) {
-                set(&mut self.terms, (hash((schema, field, &key)), order), available);
-                set(&mut self.values, (hash((schema, field)), key, order), available);
+            let (field, key) =
+                (hash((schema, field)), entry.field(field).and_then(value_text).map(|text| Key::of(&text)));
+            if let Some(value) = key.map(|key| (field, key)).filter(|value| post(hash(value))) {
+                _ = if available { self.values.insert(value) } else { self.values.remove(&value) };
             }
         }
     }
 
     /// Entries after `after` that may match, in order: `limit` of them, or all that are left. A lookup by
-    /// range may give more, since it has to find them all to sort them.
+    /// range looks at every value in the range.
     pub(crate) fn candidates(&self, pattern: &Pattern, after: Order, limit: usize) -> Vec<Order> {
         let schema = pattern.schema.as_deref().unwrap_or_default();
         let mut found = self.look_up(schema, pattern, after, limit);
         if !self.fields.is_empty() {
             let end = found.last().copied().filter(|_| found.len() == limit).unwrap_or(Order::LAST);
-            let unread = hash((schema, UNREAD));
-            let more = self.terms.range((Excluded((unread, after)), Included((unread, end))));
             let known = found.len();
-            found.extend(more.map(|posting| posting.1).take(limit));
+            found.extend(self.after(hash((schema, UNREAD)), after).take_while(|&order| order <= end).take(limit));
             if found.len() > known {
                 found.sort_unstable();
                 found.dedup();
@@ -118,39 +121,41 @@ impl Index {
             pattern.tags.iter().filter_map(|test| tag_term(schema, &test.key, test.value.as_ref())).collect();
         let mut spans = None;
         for clause in pattern.clauses.iter().filter(|clause| self.fields.contains(&clause.field)) {
+            let field = hash((schema, &clause.field));
             match &clause.test {
-                Test::Eq(Operand { text: Some(text), .. }) => terms.push(hash((schema, &clause.field, &Key::of(text)))),
-                test => spans = narrow(spans, hash((schema, &clause.field)), Key::spans(test)),
+                Test::Eq(Operand { text: Some(text), .. }) => terms.push(hash((field, Key::of(text)))),
+                test => spans = narrow(spans, field, Key::spans(test)),
             }
         }
-        if let Some((field, spans)) = spans.filter(|_| terms.is_empty()) {
-            let within = |(low, high)| self.values.range((field, low, Order::FIRST)..=(field, high, Order::LAST));
-            let found: BTreeSet<_> =
-                spans.into_iter().flat_map(within).map(|posting| posting.2).filter(|&it| it > after).collect();
-            return found.into_iter().collect();
+        match (&terms[..], spans) {
+            ([], Some((field, spans))) => {
+                let values = spans.into_iter().flat_map(|(low, high)| self.values.range((field, low)..=(field, high)));
+                let found: BTreeSet<_> = values.flat_map(|value| self.after(hash(value), after).take(limit)).collect();
+                found.into_iter().take(limit).collect()
+            }
+            ([], None) => self.after(hash(schema), after).take(limit).collect(),
+            _ => {
+                std::iter::successors(Some(after), |&last| self.next_in_all(&terms, last)).skip(1).take(limit).collect()
+            }
         }
-        if terms.is_empty() {
-            let all = self.types.get(schema).into_iter().flat_map(|all| all.range((Excluded(after), Unbounded)));
-            return all.take(limit).copied().collect();
-        }
-        std::iter::successors(Some(after), |&last| self.next_in_all(&terms, last)).skip(1).take(limit).collect()
     }
 
     /// Leapfrogs through the terms' postings to the next entry that has them all.
     fn next_in_all(&self, terms: &[u64], after: Order) -> Option<Order> {
-        let seek = |term, from| {
-            self.terms.range((from, Unbounded)).next().filter(|it: &&(u64, Order)| it.0 == term).map(|it| it.1)
-        };
-        let mut candidate = seek(terms[0], Excluded((terms[0], after)))?;
-        let mut agreed = 1;
-        for &term in terms.iter().cycle().skip(1) {
+        let (mut candidate, mut agreed) = (self.after(terms[0], after).next()?, 1);
+        for term in terms.iter().cycle().skip(1) {
             if agreed == terms.len() {
                 break;
             }
-            let found = seek(term, Included((term, candidate)))?;
+            let (found, ()) = *self.postings.get(term)?.from(candidate).next()?;
             (agreed, candidate) = (if found == candidate { agreed + 1 } else { 1 }, found);
         }
         Some(candidate)
+    }
+
+    fn after(&self, term: u64, after: Order) -> impl Iterator<Item = Order> {
+        let from = self.postings.get(&term).into_iter().flat_map(move |postings| postings.from(after));
+        from.map(|posting| posting.0).skip_while(move |&order| order == after)
     }
 }
 

@@ -3,13 +3,12 @@
 //! An entry changes several times in quick succession, so its line reaches the ordered map only when its row is let
 //! go, or when something needs the order.
 
-use std::collections::BTreeMap;
-
 use as_wire::EntryId;
 use rustc_hash::FxHashMap;
 
 use super::Phase;
 use super::log::Place;
+use super::sorted::Sorted;
 use crate::item::Row;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -25,7 +24,7 @@ pub(super) struct Line {
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    lines: BTreeMap<EntryId, Line>,
+    lines: Sorted<EntryId, Line>,
     held: FxHashMap<EntryId, Held>,
     len: usize,
     /// The sum of the marks.
@@ -62,9 +61,7 @@ impl Ledger {
     pub(super) fn get(&self, id: EntryId) -> (Line, Option<&Row>) {
         match self.held.get(&id) {
             Some(held) => (held.line, Some(&held.row)),
-            // Ids rise with time, so a new one seldom needs a search.
-            None if self.lines.last_key_value().is_none_or(|(last, _)| *last < id) => Default::default(),
-            None => (self.lines.get(&id).copied().unwrap_or_default(), None),
+            None => (self.lines.get(id).copied().unwrap_or_default(), None),
         }
     }
 
@@ -83,27 +80,36 @@ impl Ledger {
 
     pub(super) fn remove(&mut self, id: EntryId, mark: u64) {
         (self.len, self.sum) = (self.len - 1, self.sum.wrapping_sub(mark));
-        (_, _) = (self.held.remove(&id), self.lines.remove(&id));
+        self.held.remove(&id);
+        self.lines.remove(id);
     }
 
     pub(super) fn let_go(&mut self, id: EntryId) {
-        self.lines.extend(self.held.remove(&id).filter(|held| !held.entered).map(|held| (id, held.line)));
+        if let Some(held) = self.held.remove(&id).filter(|held| !held.entered) {
+            self.lines.insert(id, held.line);
+        }
     }
 
     pub(super) fn let_go_of_all(&mut self) {
-        self.in_order();
-        self.held = FxHashMap::default();
+        self.catch_up();
+        self.held.clear();
+        self.held.shrink_to(256);
     }
 
-    pub(super) fn in_order(&mut self) -> &BTreeMap<EntryId, Line> {
+    /// The lines in order, from `first` on.
+    pub(super) fn from(&mut self, first: EntryId) -> impl Iterator<Item = &(EntryId, Line)> + Clone {
+        self.catch_up();
+        self.lines.from(first)
+    }
+
+    fn catch_up(&mut self) {
         if !std::mem::take(&mut self.behind) {
-            return &self.lines;
+            return;
         }
         let enter =
             |(&id, held): (_, &mut Held)| (!std::mem::replace(&mut held.entered, true)).then_some((id, held.line));
         let mut late: Vec<_> = self.held.iter_mut().filter_map(enter).collect();
         late.sort_unstable_by_key(|(id, _)| *id);
-        self.lines.extend(late);
-        &self.lines
+        late.into_iter().for_each(|(id, line)| self.lines.insert(id, line));
     }
 }

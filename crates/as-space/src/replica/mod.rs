@@ -12,6 +12,7 @@ mod links;
 mod log;
 mod outcomes;
 mod shard;
+mod sorted;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -4,17 +4,18 @@
 //! own tags, and the losers are superseded, with all that descends from them.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use as_wire::EntryId;
 
+use super::sorted::Sorted;
 use crate::item::Record;
 use crate::{Cancellation, DeadLetter, Entry};
 
 #[derive(Debug, Default)]
 pub(crate) struct Outcomes {
     /// By task, then result: whether it is a real one.
-    results: BTreeMap<(EntryId, EntryId), bool>,
+    results: Sorted<(EntryId, EntryId), bool>,
     superseded: BTreeSet<EntryId>,
     /// Tasks that are known only by their results.
     awaited: BTreeSet<EntryId>,
@@ -51,7 +52,7 @@ impl Outcomes {
     pub(crate) fn remove(&mut self, record: &Record) {
         self.superseded.remove(&record.id);
         if let Some(task) = record.task() {
-            self.results.remove(&(task, record.id));
+            self.results.remove((task, record.id));
             if self.awaited.contains(&task) && self.results_of(task).next().is_none() {
                 self.awaited.remove(&task);
             }
@@ -68,12 +69,12 @@ impl Outcomes {
     }
 
     pub(crate) fn has_real_result(&self, task: EntryId) -> bool {
-        self.standing(task).any(|result| self.results[&(task, result)])
+        self.standing(task).any(|result| self.results.get((task, result)) == Some(&true))
     }
 
     /// Every result of a task.
     pub(crate) fn results_of(&self, task: EntryId) -> impl Iterator<Item = EntryId> {
-        self.results.range((task, EntryId::MIN)..).map_while(move |(&(of, result), _)| (of == task).then_some(result))
+        self.results.from((task, EntryId::MIN)).map_while(move |&((of, result), _)| (of == task).then_some(result))
     }
 
     /// The results of a task that count.

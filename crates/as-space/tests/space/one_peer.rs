@@ -19,6 +19,25 @@ async fn a_local_space_serves_oldest_first_and_hides_what_is_taken() {
     assert_eq!(result.issuer, *space.agent());
 }
 
+#[tokio::test]
+async fn reads_keep_their_order_however_entries_come_and_go() {
+    use rand::{RngExt, SeedableRng};
+    let (space, mut rng) = (Space::local("work").await.unwrap(), rand::rngs::StdRng::seed_from_u64(1));
+    let mut expected = std::collections::BTreeMap::new();
+    for round in 0..6 {
+        let tasks: Vec<_> =
+            (500 * round..500 * (round + 1)).map(|number| (rng.random_range(-20..20), number)).collect();
+        let drafts =
+            tasks.iter().map(|&(rank, number)| Draft::new(&Task { number }).unwrap().priority(-rank)).collect();
+        expected.extend(tasks.into_iter().zip(space.write_all(drafts).await.unwrap()));
+        for (_, written) in expected.extract_if(.., |_, _| rng.random_bool(if round == 4 { 0.97 } else { 0.2 })) {
+            space.cancel(written.id).await.unwrap();
+        }
+        let read = space.read_all(&Template::<Task>::new(), usize::MAX).await.unwrap();
+        assert!(read.iter().map(|found| found.id).eq(expected.values().map(|written| written.id)));
+    }
+}
+
 #[test]
 fn a_waiting_read_or_take_gets_what_comes_and_otherwise_nothing() {
     Sim::run(1, async |sim| {
