@@ -78,17 +78,20 @@ impl Keeper {
         BlockAsk { serial, cid, part }: BlockAsk,
         tasks: &mut JoinSet<()>,
     ) -> Result<(), Error> {
-        let (blocks, asker, block) = (self.0.clone(), from.clone(), cid.clone());
-        let answer = move |bytes: Option<Bytes>| {
-            let length = bytes.as_ref().and(blocks.shelf.length(&block)).map(|length| length as i64);
+        let (group, asker) = (self.0.group.clone(), from.clone());
+        let answer = move |found: Option<(usize, Bytes)>| {
+            let (length, bytes) = found.map(|(length, bytes)| (length as i64, bytes)).unzip();
             let answer = BlockAnswer { serial, length, bytes: bytes.unwrap_or_default() };
-            blocks.group.send(asker, Message::pipe(BLOCK_ANSWER_PIPE, &answer));
+            group.send(asker, Message::pipe(BLOCK_ANSWER_PIPE, &answer));
         };
         let blocks = self.0.clone();
         match part {
-            Some(number) if blocks.has(&cid) => answer(blocks.shelf.part(&cid, number as usize)?),
+            Some(number) => answer(blocks.part(&cid, number as usize)?),
             None if blocks.full && tasks.len() < MAX_KEEPS => {
-                tasks.spawn(async move { answer((blocks.keep(&cid, &from).await == Ok(true)).then(Bytes::new)) });
+                tasks.spawn(async move {
+                    let kept = blocks.keep(&cid, &from).await == Ok(true);
+                    answer(blocks.shelf.length(&cid).filter(|_| kept).map(|length| (length, Bytes::new())))
+                });
             }
             _ => answer(None),
         }

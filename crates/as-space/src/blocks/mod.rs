@@ -13,10 +13,11 @@ use std::time::Duration;
 use as_node::{BUNDLES, DURABLE, Group, MemberStatus};
 use as_wire::message::{BlockWant, Message};
 use as_wire::{Bytes, PeerId, multibase, parse_multibase, record};
-use futures_util::stream::{self, FuturesUnordered, StreamExt};
+use aws_lc_rs::digest::{Context, SHA256};
+use futures_util::future::try_join;
+use futures_util::stream::{self, FuturesUnordered, Stream, StreamExt};
 use parking_lot::Mutex;
 use rand::RngExt;
-use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -32,7 +33,7 @@ pub const BLOCK_ANSWER_PIPE: &str = "aspace:cap/block-answer";
 pub(crate) const INLINE_BYTES: usize = 65_536;
 /// A dead letter holds a whole payload, and a little more.
 const MAX_BLOCK_BYTES: usize = MAX_PAYLOAD_BYTES + (1 << 20);
-/// How many parts are on their way at once, and how many are stored between flushes.
+/// How many parts are on their way at once, and how many are stored while as many are being flushed.
 const WINDOW: usize = 16;
 const PART_PATIENCE: Duration = Duration::from_secs(15);
 /// Wire 3 has no answer for a block that is not there.
@@ -72,6 +73,8 @@ struct State {
     wanted: BTreeMap<String, Instant>,
     /// Held by whoever is storing a block.
     turns: BTreeMap<String, Weak<tokio::sync::Mutex<()>>>,
+    /// The blocks that are being put, which members may fetch before they are flushed here.
+    offered: BTreeMap<String, Weak<Bytes>>,
 }
 
 struct Asked {
@@ -102,22 +105,29 @@ impl Blocks {
     /// Stores a block. Gives its content id, and whether another durable member has flushed it too.
     pub(crate) async fn put(&self, block: &Bytes) -> Result<(String, bool), Error> {
         self.group.local().store()?.fault().map_or(Ok(()), Err)?;
-        let mut hash = Sha256::new();
+        let mut hash = Context::new(&SHA256);
         for part in block.chunks(PART_BYTES) {
             hash.update(part);
             tokio::task::yield_now().await;
         }
-        let cid = multibase(&hash.finalize());
-        let turn = self.turn(&cid).await;
-        if !self.has(&cid) {
-            self.store(&cid, block.len(), stream::iter(parts(block)).map(Some)).await?;
-        }
-        drop(turn);
-        let members = self.group.members().await?;
-        let durable = members.into_iter().filter(|member| member.linked && member.ad.has_hint(DURABLE));
-        let patience = PART_PATIENCE * block.len().div_ceil(WINDOW * PART_BYTES) as u32;
-        let keep = |member: MemberStatus| self.ask(member.ad.issuer, &cid, Question::Keep, patience);
-        let copied = durable.map(keep).collect::<FuturesUnordered<_>>().any(async |answer| answer.is_some()).await;
+        let cid = multibase(hash.finish().as_ref());
+        let _offered = self.offer(&cid, block);
+        let stored = async {
+            let _turn = self.turn(&cid).await;
+            if !self.has(&cid) {
+                self.store(&cid, block.len(), stream::iter(parts(block)).map(Some)).await?;
+                self.shelf.seal(&cid, block.len()).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        let copied = async {
+            let members = self.group.members().await?;
+            let durable = members.into_iter().filter(|member| member.linked && member.ad.has_hint(DURABLE));
+            let patience = PART_PATIENCE * block.len().div_ceil(WINDOW * PART_BYTES) as u32;
+            let keep = |member: MemberStatus| self.ask(member.ad.issuer, &cid, Question::Keep, patience);
+            Ok(durable.map(keep).collect::<FuturesUnordered<_>>().any(async |answer| answer.is_some()).await)
+        };
+        let ((), copied) = try_join(stored, copied).await?;
         Ok((cid, copied))
     }
 
@@ -191,7 +201,7 @@ impl Blocks {
             let Some((length, block)) = self.ask(member.clone(), cid, Question::Whole, PLAIN_PATIENCE).await else {
                 return Ok(false);
             };
-            return self.store(cid, length, stream::iter(parts(&block)).map(Some)).await;
+            return self.accept(cid, length, stream::iter(parts(&block)).map(Some)).await;
         }
         let part = async |number| {
             let _room = self.window.acquire().await;
@@ -201,31 +211,53 @@ impl Blocks {
             return Ok(false);
         };
         let rest = stream::iter(1..length.div_ceil(PART_BYTES) as i64).map(|number| part(number)).buffered(WINDOW);
-        self.store(cid, length, stream::iter([Some(first)]).chain(rest.map(|it| Some(it?.1)))).await
+        self.accept(cid, length, stream::iter([Some(first)]).chain(rest.map(|it| Some(it?.1)))).await
     }
 
-    /// Stores a block from its parts, and says whether they all came and are what `cid` names.
-    async fn store(
-        &self,
-        cid: &str,
-        length: usize,
-        parts: impl futures_util::Stream<Item = Option<Bytes>>,
-    ) -> Result<bool, Error> {
-        let (mut parts, mut hash) = (std::pin::pin!(parts), Sha256::new());
-        for number in 0..length.div_ceil(PART_BYTES) {
-            let fits = |part: &Bytes| part.len() == PART_BYTES.min(length - number * PART_BYTES);
-            let Some(part) = parts.next().await.flatten().filter(fits) else { return Ok(false) };
-            hash.update(&part);
-            let flushed = self.shelf.put_part(cid, length, number, part)?;
-            if number % WINDOW == WINDOW - 1 {
-                flushed.await?;
-            }
-        }
-        if length == 0 || multibase(&hash.finalize()) != cid {
+    /// Stores a block from a member's parts, and says whether they all came and are what `cid` names.
+    async fn accept(&self, cid: &str, length: usize, parts: impl Stream<Item = Option<Bytes>>) -> Result<bool, Error> {
+        let mut hash = Context::new(&SHA256);
+        let whole = self.store(cid, length, parts.inspect(|part| part.iter().for_each(|it| hash.update(it)))).await?;
+        if !whole || length == 0 || multibase(hash.finish().as_ref()) != cid {
             return Ok(false);
         }
         self.shelf.seal(cid, length).await?;
         Ok(true)
+    }
+
+    /// Stores a block's parts, and says whether they all came. The block is not here until it is sealed.
+    async fn store(&self, cid: &str, length: usize, parts: impl Stream<Item = Option<Bytes>>) -> Result<bool, Error> {
+        let (mut parts, mut flushing) = (std::pin::pin!(parts), None);
+        for number in 0..length.div_ceil(PART_BYTES) {
+            let fits = |part: &Bytes| part.len() == PART_BYTES.min(length - number * PART_BYTES);
+            let Some(part) = parts.next().await.flatten().filter(fits) else { return Ok(false) };
+            let flushed = self.shelf.put_part(cid, length, number, part)?;
+            if number % WINDOW == WINDOW - 1
+                && let Some(earlier) = flushing.replace(flushed)
+            {
+                earlier.await?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Serves a block from memory, for as long as the result is kept.
+    fn offer(&self, cid: &str, block: &Bytes) -> Arc<Bytes> {
+        let offered = &mut self.state.lock().offered;
+        offered.retain(|_, block| block.strong_count() > 0);
+        let block = offered.get(cid).and_then(Weak::upgrade).unwrap_or_else(|| block.clone().into());
+        offered.insert(cid.into(), Arc::downgrade(&block));
+        block
+    }
+
+    /// A block's length and one of its parts, if it is here or offered.
+    fn part(&self, cid: &str, number: usize) -> Result<Option<(usize, Bytes)>, Error> {
+        let offered = self.state.lock().offered.get(cid).and_then(Weak::upgrade);
+        Ok(match (offered, self.shelf.length(cid)) {
+            (Some(block), _) => block.chunks(PART_BYTES).nth(number).map(|part| (block.len(), block.slice_ref(part))),
+            (None, Some(length)) => self.shelf.part(cid, number)?.map(|part| (length, part)),
+            (None, None) => None,
+        })
     }
 
     /// The block's length and the bytes asked for, if the member has it and says so in time.
