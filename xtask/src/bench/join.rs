@@ -8,7 +8,7 @@ use agentspaces::space::Signing;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::time::{sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::load::within;
 use super::member::{Member, Setup};
@@ -18,8 +18,7 @@ use super::report::{Report, Target};
 use super::workload::{RESULT, Records, SPACE, TASK, signing};
 
 const MEMORY: Target = Target::Under(256.0);
-/// Its first task is done at once, and its second lasts for as long as the worker is watched.
-const PROGRAM: &str = "[ -e started ] && exec sleep 100000; touch started; echo started >&2; cat";
+const PROGRAM: &str = r#"read -r first; echo started >&2; printf '%s\n' "$first"; exec cat"#;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -54,20 +53,25 @@ pub(super) async fn run(options: Options, aspace: &Path, dir: &Path, report: &mu
     durable.stop().await?;
 
     let ticket = founder.ticket.clone().context("no ticket")?;
-    let line = format!("work {SPACE} {TASK} --produces {RESULT} --join {ticket} -- sh -c");
-    let (mut command, began) = (super::aspace::command(&aspace.canonicalize()?, dir, &line), Instant::now());
-    let mut visitor = command.arg(PROGRAM).current_dir(dir).env("TMPDIR", dir).stderr(Stdio::piped()).spawn()?;
+    let line = format!("work {SPACE} {TASK} --produces {RESULT} --join {ticket} --stream --jobs 16 -- sh -c");
+    let (mut command, began) = (super::aspace::command(aspace, dir, &line), Instant::now());
+    let mut visitor = command.arg(PROGRAM).stderr(Stdio::piped()).spawn()?;
     let mut said = BufReader::new(visitor.stderr.take().context("no pipe")?).lines();
     let started = async {
         while said.next_line().await?.context("`aspace work --join` has failed")? != "started" {}
         anyhow::Ok(began.elapsed())
     };
     let first = timeout(super::PATIENCE + whole, started).await.context("`aspace work --join` starts no task")??;
-    founder.wait_for(RESULT, 2).await?;
-    // It does not say how much it holds, so it gets as long as the durable peer needed, and a little more.
-    sleep_until((began + whole + Duration::from_secs(1)).into()).await;
+    // It works through the queue for as long as the durable peer needed to fetch it.
+    let mut done = 0;
+    while done == 0 || began.elapsed() < first + whole {
+        sleep(Duration::from_millis(100)).await;
+        done = founder.ask::<u64>(Order::Count(RESULT.into())).await? - 1;
+        ensure!(done > 0 || began.elapsed() < first + super::PATIENCE, "`aspace work --join` gives no result");
+    }
     ensure!(visitor.try_wait()?.is_none(), "`aspace work --join` has ended by itself");
     report.figure("visitor_first_s", "s until `work --join` starts a task", first.as_secs_f64(), Target::None);
+    report.figure("visitor_tasks", "tasks that it did while it was watched", done as f64, Target::None);
     report.figure("visitor_peak_mib", "MiB at its peak", Probe::of(&visitor)?.take_peak_mib()?, MEMORY);
     report.figure(
         "founder_peak_mib",
