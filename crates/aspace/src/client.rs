@@ -9,8 +9,8 @@ use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::de::DeserializeOwned;
 
-use crate::socket::{self, Answer, Messages};
-use crate::{lines, note};
+use crate::messages::{Answer, Messages, send};
+use crate::{lines, note, socket};
 
 /// Standard output is a pipe whose reader has gone.
 #[derive(Debug)]
@@ -44,9 +44,9 @@ pub(crate) async fn stream(home: &Path, request: Request, entries: Option<Option
         // If the peer stops reading, its answer says why.
         _ = match entries {
             Some(Some(json)) if json.trim().is_empty() => {
-                socket::send(&mut writer, [Input::Unreadable("the entry is empty".into())]).await
+                send(&mut writer, [Input::Unreadable("the entry is empty".into())]).await
             }
-            Some(Some(json)) => socket::send(&mut writer, [Input::Line(json), Input::End]).await,
+            Some(Some(json)) => send(&mut writer, [Input::Line(json), Input::End]).await,
             Some(None) => lines::send_standard_input(&mut writer).await,
             None => Ok(()),
         };

@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use tokio::net::unix::OwnedWriteHalf;
 use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 
-use crate::socket;
+use crate::messages::send;
 
 /// The most JSON text for one entry.
 pub(crate) const MAX_JSON_BYTES: usize = agentspaces::space::MAX_PAYLOAD_BYTES;
@@ -21,12 +21,12 @@ pub(crate) async fn send_standard_input(writer: &mut OwnedWriteHalf) -> io::Resu
     let mut batches = lines.map(to_input).ready_chunks(BATCH);
     while let Some(batch) = batches.next().await {
         let last = batch.iter().any(|input| matches!(input, Input::Unreadable(_)));
-        socket::send(writer, batch).await?;
+        send(writer, batch).await?;
         if last {
             break;
         }
     }
-    socket::send(writer, [Input::End]).await
+    send(writer, [Input::End]).await
 }
 
 fn to_input(line: Result<String, LinesCodecError>) -> Input {

@@ -4,6 +4,7 @@ mod args;
 mod client;
 mod demo;
 mod lines;
+mod messages;
 mod program;
 mod progress;
 mod reaper;

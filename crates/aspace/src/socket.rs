@@ -1,4 +1,4 @@
-//! The socket in a peer's home: one request per connection, as JSON Lines both ways.
+//! The socket in a peer's home: one request per connection.
 //!
 //! The caller sends a [`Request`] and then [`Input`]s. The peer sends [`Answer`]s. Closing it ends the request.
 
@@ -11,22 +11,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use agentspaces::Ops;
-use agentspaces::ops::{Input, Reply, Request, queue};
+use agentspaces::ops::{Input, Request, queue};
 use anyhow::{Context, Result};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::unix::OwnedWriteHalf;
 use tokio::net::{UnixListener, UnixStream};
 
-const NAME: &str = "aspace.sock";
+use crate::messages::{Answer, Messages, send};
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Answer {
-    Reply(Reply),
-    /// The last message: how the request ended.
-    End(Result<(), String>),
-}
+const NAME: &str = "aspace.sock";
 
 /// The peer's end. Dropping it removes the socket.
 pub(crate) struct Door {
@@ -91,40 +83,8 @@ pub(crate) async fn connect_within(ops: &Ops, request: &Request) -> Result<(Mess
 
 async fn begin(stream: UnixStream, request: &Request) -> Result<(Messages, OwnedWriteHalf)> {
     let (reader, mut writer) = stream.into_split();
-    send(&mut writer, [request]).await?;
+    send(&mut writer, [request.clone()]).await?;
     Ok((Messages::new(reader), writer))
-}
-
-/// What the other end sends.
-pub(crate) struct Messages(Lines<BufReader<OwnedReadHalf>>);
-
-impl Messages {
-    fn new(reader: OwnedReadHalf) -> Self {
-        Self(BufReader::with_capacity(64 << 10, reader).lines())
-    }
-
-    /// The next message, or `None` once the other end has gone. Cancel safe.
-    pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
-        serde_json::from_str(&self.0.next_line().await.ok()??).ok()
-    }
-
-    /// Whether everything that has arrived has been read.
-    pub(crate) fn is_drained(&mut self) -> bool {
-        self.0.get_ref().buffer().is_empty()
-    }
-}
-
-/// Sends messages in one write.
-pub(crate) async fn send(
-    writer: &mut OwnedWriteHalf,
-    messages: impl IntoIterator<Item = impl Serialize>,
-) -> io::Result<()> {
-    let mut bytes = Vec::new();
-    for message in messages {
-        serde_json::to_writer(&mut bytes, &message)?;
-        bytes.push(b'\n');
-    }
-    writer.write_all(&bytes).await
 }
 
 async fn attend(ops: Ops, stream: UnixStream) -> io::Result<()> {

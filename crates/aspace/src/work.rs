@@ -15,10 +15,10 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::args::Work;
+use crate::messages::{Messages, send};
 use crate::reaper::Reaper;
 use crate::signals::StopSignals;
-use crate::socket::{self, Messages};
-use crate::{client, note, program, stream};
+use crate::{client, note, program, socket, stream};
 
 pub(crate) const FINISHING: &str = "finishing the running tasks; stop again to hand them back now";
 
@@ -55,7 +55,7 @@ pub(crate) async fn serve(
     let (peer, mut outbox) = queue::new();
     let _sender = AbortOnDropHandle::new(tokio::spawn(async move {
         while let Some(batch) = outbox.next_batch().await
-            && socket::send(&mut writer, batch).await.is_ok()
+            && send(&mut writer, batch).await.is_ok()
         {}
     }));
     let (streaming, (events, queue)) = (work.streaming(), mpsc::unbounded_channel());
