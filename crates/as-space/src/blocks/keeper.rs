@@ -55,7 +55,9 @@ impl Keeper {
                 Message::BlockWant(BlockWant { cid })
                     if blocks.shelf.length(&cid).is_some_and(|it| it <= FRAME_ROOM) =>
                 {
-                    blocks.read(&cid)?.map(|bytes| blocks.group.send(from, Message::Block(Block { cid, bytes })));
+                    if let Some(bytes) = blocks.read(&cid)? {
+                        blocks.group.send(from, Message::Block(Block { cid, bytes }));
+                    }
                 }
                 Message::Block(Block { cid, bytes }) => {
                     for (_, asked) in

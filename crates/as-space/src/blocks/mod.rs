@@ -210,7 +210,7 @@ impl Blocks {
         let Some((length, first)) = part(0).await.filter(|(length, _)| *length <= MAX_BLOCK_BYTES) else {
             return Ok(false);
         };
-        let rest = stream::iter(1..length.div_ceil(PART_BYTES) as i64).map(|number| part(number)).buffered(WINDOW);
+        let rest = stream::iter(1..length.div_ceil(PART_BYTES) as i64).map(part).buffered(WINDOW);
         self.accept(cid, length, stream::iter([Some(first)]).chain(rest.map(|it| Some(it?.1)))).await
     }
 
