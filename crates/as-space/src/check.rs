@@ -12,6 +12,7 @@ use crate::pack::{Pack, is_pack};
 use crate::sign::Own;
 
 const MAX_DOTS: usize = 1024;
+const MAX_PACK_BYTES: usize = 1 << 20;
 const MAX_EPOCH_JUMP: i64 = 1 << 20;
 /// How far ahead a claim may end.
 pub(crate) const MAX_CLAIM: Millis = 24 * 3_600_000;
@@ -147,6 +148,7 @@ impl Checks {
 
     /// Checks the rules for a pack. One bad item spoils it, since its items may depend on each other.
     pub(crate) fn add_pack(&mut self, pack: Pack, space: &SpaceId, now: Millis) -> Result<(), Refused> {
+        rule(pack.bytes().len() <= MAX_PACK_BYTES, "the pack takes over 1 MiB")?;
         let (&(key, signature), pack) = (&pack.proof().copied().ok_or(Unverified::BadSignature)?, Arc::new(pack));
         pack.agents().iter().all(|agent| owns(&agent.peer(), &key)).then_some(()).ok_or(Unverified::WrongKey)?;
         let mut items = Vec::with_capacity(pack.items(space).len());
@@ -154,7 +156,12 @@ impl Checks {
             let (position, item) = item.map_err(Unverified::from)?;
             let bare = match &item.parts {
                 Row { record: Some(it), status: None, merged: None, take: None } => it.seal.is_empty(),
-                Row { record: None, status: Some(it), merged: None, take: None } => it.seal.is_empty() && !it.completed,
+                Row { record: None, status: Some(it), merged: None, take: None } => {
+                    it.seal.is_empty()
+                        && !it.completed
+                        && it.life.adds[..] == [1]
+                        && matches!(it.life.removes[..], [] | [1])
+                }
                 Row { record: None, status: None, merged: None, take: Some(it) } => it.seal.is_empty(),
                 _ => false,
             };

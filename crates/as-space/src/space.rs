@@ -90,10 +90,14 @@ impl Space {
     }
 
     /// Writes an entry with its own tags and lease.
-    pub async fn write_draft(&self, mut draft: Draft) -> Result<Written, Error> {
+    pub async fn write_draft(&self, draft: Draft) -> Result<Written, Error> {
+        self.write_signed(draft, self.signer.batched).await
+    }
+
+    pub(crate) async fn write_signed(&self, mut draft: Draft, batched: bool) -> Result<Written, Error> {
         let most = self.prepare(std::slice::from_mut(&mut draft)).await?;
         let stamp = self.signer.local.stamp().await?;
-        let written = self.commit(vec![self.signer.write(draft, stamp, self.signer.batched)]).await?[0];
+        let written = self.commit(vec![self.signer.write(draft, stamp, batched)]).await?[0];
         Ok(Written { copies: written.copies.min(most), ..written })
     }
 

@@ -6,10 +6,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use as_wire::message::Message;
 use as_wire::{Bytes, EntryId, TextMap, record};
 
 use crate::Error;
-use crate::replica::Replica;
+use crate::replica::{FRAME_ROOM, Replica};
 
 /// The pipe that carries [`Ask`]s.
 pub const ASK_PIPE: &str = "aspace:cap/sync-ask";
@@ -21,6 +22,7 @@ const PARTS: usize = 16;
 /// What one answer holds, where an entry counts a kilobyte more than its payload and tags.
 const PAGE_BYTES: usize = 3 << 20;
 const PAGE_ENTRIES: usize = 4096;
+const MESSAGE_BYTES: usize = FRAME_ROOM - (512 << 10);
 const LINE_BYTES: usize = 24;
 
 record! {
@@ -56,6 +58,26 @@ record! {
         sum: Option<i64> = "sum" optional,
         /// Each entry's id, then its mark as eight big-endian bytes.
         lines: Option<Bytes> = "lines" optional,
+    }
+}
+
+impl Answer {
+    /// One message, unless its entries' proofs outgrow a frame. Then the first of them go ahead, as if unasked.
+    pub(crate) fn into_messages(mut self) -> Vec<Message> {
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        for (space, deltas) in std::mem::take(&mut self.deltas) {
+            for delta in deltas {
+                bytes += delta.len() + 8;
+                if bytes > MESSAGE_BYTES {
+                    let ahead = Self { deltas: std::mem::take(&mut self.deltas), ..Self::default() };
+                    messages.push(Message::pipe(ANSWER_PIPE, &ahead));
+                    bytes = delta.len();
+                }
+                self.deltas.entry(space.clone()).or_default().push(delta);
+            }
+        }
+        messages.push(Message::pipe(ANSWER_PIPE, &self));
+        messages
     }
 }
 

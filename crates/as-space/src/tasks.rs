@@ -119,7 +119,9 @@ impl Space {
         };
         draft.tags = tags.into_iter().filter(|(key, _)| !key.starts_with(RESERVED) || key == PRIORITY_TAG).collect();
         draft.tags.insert(RETRY_TAG.into(), task.to_string());
-        self.write_draft(draft).await
+        // Whoever could see the task must see its retry.
+        let like = [&dossier.row].into_iter().chain(&dossier.results).find(|row| row.record.is_some());
+        self.write_signed(draft, like.is_some_and(|row| row.is_batched())).await
     }
 
     /// The dead letters that have not been retried, oldest first.

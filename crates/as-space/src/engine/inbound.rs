@@ -27,6 +27,8 @@ struct Delivery {
     source: Source,
     /// The positions of the items that are being verified.
     vetted: Vec<usize>,
+    /// The positions of the packs of which some item was refused.
+    flawed: Vec<usize>,
     whole: bool,
 }
 
@@ -63,7 +65,7 @@ impl Engine {
             match delivery.source {
                 Source::Pushed(rumors) => {
                     self.pulls.note_pushed(fresh.len());
-                    self.forward(&delivery.space, &rumors, fresh)?;
+                    self.forward(&delivery.space, &rumors, fresh, &delivery.flawed)?;
                     if let Some(receipt) = rumors.receipt {
                         self.acks.after_flush(Due::Receipt(receipt, delivery.whole));
                     }
@@ -108,24 +110,32 @@ impl Engine {
         for (position, checked) in items {
             match space.replica.merge(checked, now) {
                 Ok(news) => fresh.extend(news.then_some((position, checked.item().id))),
-                Err(error) => refusals.push(error),
+                Err(error) => (_, _) = (refusals.push(error), delivery.flawed.push(position)),
             }
         }
         refusals.into_iter().try_for_each(|error| self.tolerate(Err(error), delivery).map(drop))?;
         Ok(fresh)
     }
 
-    /// Passes on the arrivals that held news. A completion never goes without its results, which may have been none.
-    fn forward(&mut self, space: &str, rumors: &Rumors, fresh: Vec<(usize, EntryId)>) -> Result<(), Error> {
+    /// Passes on the arrivals that held news, and of a `flawed` one only that news. A completion never goes without its
+    /// results, which may have been none.
+    fn forward(
+        &mut self,
+        space: &str,
+        rumors: &Rumors,
+        fresh: Vec<(usize, EntryId)>,
+        flawed: &[usize],
+    ) -> Result<(), Error> {
         let mut news = vec![false; rumors.items.len()];
         fresh.iter().for_each(|&(position, _)| news[position] = true);
+        flawed.iter().for_each(|&position| news[position] = false);
         let mut items = Vec::new();
-        if news.contains(&false) && news.contains(&true) {
-            let (replica, mut sent) =
-                (&mut self.open(space)?.replica, HashSet::<_>::from_iter(fresh.iter().map(|it| it.1)));
-            let results: Vec<_> =
+        if news.contains(&false) && !fresh.is_empty() {
+            let mut sent: HashSet<_> = fresh.iter().filter(|it| news[it.0]).map(|it| it.1).collect();
+            let replica = &mut self.open(space)?.replica;
+            let rest: Vec<_> =
                 fresh.iter().flat_map(|it| replica.with_results(it.1)).filter(|&id| sent.insert(id)).collect();
-            items = replica.export(results)?;
+            items = replica.export(rest)?;
             items.retain(|item| !is_pack(item) || rumors.stream.starts_with(EXTENDED));
         }
         items.extend(rumors.items.iter().zip(news).filter(|(_, news)| *news).map(|(item, _)| item.clone()));
@@ -136,7 +146,8 @@ impl Engine {
     fn unpack(&mut self, events: Vec<Event>) -> (Vec<Delivery>, Vec<Event>) {
         let (mut deliveries, mut others) = (Vec::new(), Vec::new());
         let mut deliver = |space: &str, items, source| {
-            deliveries.push(Delivery { space: space.into(), items, source, vetted: Vec::new(), whole: true });
+            let (vetted, flawed) = Default::default();
+            deliveries.push(Delivery { space: space.into(), items, source, vetted, flawed, whole: true });
         };
         let decode_all = |deltas: &[Bytes]| deltas.iter().map(Arrival::decode).collect();
         for event in events {
@@ -174,6 +185,13 @@ impl Engine {
         // A wire-3 completion may come apart from its claim, which may be in this very turn.
         let mut claims = HashMap::new();
         for delivery in deliveries {
+            // A thin peer takes all of a rumor or none, so that it never has a completion without its results.
+            if self.settings.thin && !matches!(delivery.source, Source::RangeSync) {
+                let space = self.spaces.get(delivery.space.as_str());
+                if !space.is_some_and(|space| delivery.items.iter().flatten().any(|it| space.replica.knows_any(it))) {
+                    delivery.items.clear();
+                }
+            }
             for (position, item) in std::mem::take(&mut delivery.items).into_iter().enumerate() {
                 let vetted = item.map_err(Error::from).and_then(|mut arrival| {
                     if let Arrival::Single(single) = &mut arrival {
@@ -183,13 +201,7 @@ impl Engine {
                             _ => {}
                         }
                     }
-                    let unasked = self.settings.thin && !matches!(delivery.source, Source::RangeSync);
-                    let replica = &mut self.open(&delivery.space)?.replica;
-                    if unasked && !replica.knows_any(&arrival) {
-                        Ok(false)
-                    } else {
-                        replica.vet(arrival, &mut part, now)
-                    }
+                    self.open(&delivery.space)?.replica.vet(arrival, &mut part, now)
                 });
                 if self.tolerate(vetted, delivery)? {
                     delivery.vetted.push(position);

@@ -108,7 +108,7 @@ impl Engine {
         let (lone, partial) =
             (self.acks.lone().filter(|_| ask.all), (!self.settings.holds_everything()).then_some(true));
         let answer = Answer { serial: ask.serial, lone, partial, ..answering.into_answer() };
-        self.group.send(from, Message::pipe(ANSWER_PIPE, &answer));
+        answer.into_messages().into_iter().for_each(|message| self.group.send(from.clone(), message));
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ use super::takers::Taker;
 use crate::dispatch::{DEMAND_PIPE, Demand, SUPPLY_PIPE, Supply, Why};
 use crate::item::{RELEASE_BID, Record, Row};
 use crate::replica::{Order, Phase};
-use crate::sync::{ANSWER_PIPE, Answering};
+use crate::sync::{Answer, Answering};
 use crate::tags::TASK_TAG;
 use crate::taken::{Grant, MAX_TAKE};
 use crate::template::Pattern;
@@ -257,7 +257,7 @@ impl Hosted {
             }
             answering.export(&self.name, &mut self.replica)?;
             let answer = Some(answering.into_answer()).filter(|answer| !answer.deltas.is_empty());
-            self.outbox.extend(answer.map(|answer| (member.clone(), Message::pipe(ANSWER_PIPE, &answer))));
+            self.outbox.extend(answer.into_iter().flat_map(Answer::into_messages).map(|it| (member.clone(), it)));
         }
         Ok(())
     }

@@ -45,7 +45,9 @@ impl Hosted {
             let left = counts.remove(&id).map_or(0, |count| count - 1);
             if left > 0 {
                 counts.insert(id, left);
-            } else if self.settling.iter().any(|(_, race)| race.claim.entry == id) {
+            } else if self.settling.iter().any(|(_, race)| race.claim.entry == id)
+                || self.replica.backs_completion(id)?
+            {
                 changes.push_back((id, Instant::now(), None));
                 counts.insert(id, 1);
             } else if !self.holds.contains(id) {

@@ -12,6 +12,7 @@ use super::log::Place;
 use crate::Error;
 use crate::check::MAX_CLAIM;
 use crate::item::{RELEASE_BID, Record, Row};
+use crate::tags::is_own_type;
 
 /// The most timers that one sweep handles, so that a mass expiry does not hold up the rest.
 const SWEEP: usize = 4096;
@@ -100,8 +101,10 @@ impl Counts {
 }
 
 impl Timers {
+    /// The fabric's own records last long and are never renewed, so one failed attempt does not hold up collection.
     pub(super) fn note_leases(&mut self, row: &Row) {
-        let written = row.leased().map(|stamp| row.expires().saturating_sub(stamp.millis));
+        let renewable = !row.record().is_some_and(|record| is_own_type(record.schema.as_str()));
+        let written = row.leased().filter(|_| renewable).map(|stamp| row.expires().saturating_sub(stamp.millis));
         let taken = row.claim().map(|claim| claim.expires.saturating_sub(claim.stamp.millis));
         self.longest_lease = self.longest_lease.max(written.max(taken).unwrap_or(0).min(MAX_CLAIM));
     }

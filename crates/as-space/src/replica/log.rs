@@ -38,6 +38,8 @@ pub(super) struct Log {
     emptied: Vec<u64>,
     /// Members' packs that have come since then, with the positions that were of use.
     arrived: Vec<(u64, Arc<Pack>, Vec<u8>)>,
+    /// Those among them with an item that was refused. What is stored is believed, so that item must not be.
+    flawed: Vec<Arc<Pack>>,
     /// The packs that are being written: the unsigned one, and this peer's own.
     open: [Option<(u64, PackWriter)>; 2],
     closed: Vec<(u64, Bytes)>,
@@ -88,9 +90,9 @@ impl Shelf {
 
 impl Log {
     pub(super) fn new(shelf: Shelf, name: &str) -> Self {
-        let (uses, emptied, arrived, open, closed, unpublished, cache, passed) = Default::default();
-        let space = shelf.group.space(name);
-        Self { shelf, name: name.into(), space, uses, emptied, arrived, open, closed, unpublished, cache, passed }
+        let (uses, emptied, arrived, flawed, open, closed, unpublished, cache, passed) = Default::default();
+        let (space, name) = (shelf.group.space(name), name.into());
+        Self { shelf, name, space, uses, emptied, arrived, flawed, open, closed, unpublished, cache, passed }
     }
 
     pub(super) fn space(&self) -> &SpaceId {
@@ -116,6 +118,12 @@ impl Log {
         let (number, _, positions) = self.arrived.last_mut().expect("there is one by now");
         positions.push(position);
         Place::new(*number, position)
+    }
+
+    pub(super) fn distrust(&mut self, pack: &Arc<Pack>) {
+        if !self.flawed.last().is_some_and(|last| Arc::ptr_eq(last, pack)) {
+            self.flawed.push(pack.clone());
+        }
     }
 
     /// Notes a pack from the store, which is deleted unless some part of it is put to use.
@@ -172,11 +180,13 @@ impl Log {
     /// Adds what has changed to a batch.
     pub(super) fn drain_changes(&mut self, batch: &mut Batch) -> Result<(), Error> {
         [false, true].into_iter().for_each(|own| self.close(own));
+        let flawed = std::mem::take(&mut self.flawed);
         for (number, pack, mut positions) in std::mem::take(&mut self.arrived) {
             positions.sort_unstable();
             let mostly = 2 * pack.weight(&positions) + 2048 >= pack.bytes().len();
-            self.closed
-                .push((number, if mostly { pack.bytes().clone() } else { pack.select(&positions).map_err(damaged)? }));
+            let whole = mostly && !flawed.iter().any(|it| Arc::ptr_eq(it, &pack));
+            let kept = if whole { pack.bytes().clone() } else { pack.select(&positions).map_err(damaged)? };
+            self.closed.push((number, kept));
         }
         for (number, bytes) in std::mem::take(&mut self.closed) {
             self.passed += bytes.len();

@@ -126,8 +126,11 @@ impl Replica {
     pub(crate) fn merge(&mut self, checked: &Checked, now: Millis) -> Result<bool, Error> {
         let Item { id, parts } = checked.item();
         let (line, old) = self.find(*id)?;
-        checked.fits(&old)?;
-        let Some(row) = self.join(&old, parts)? else { return Ok(false) };
+        let joined = checked.fits(&old).and_then(|()| self.join(&old, parts));
+        if let (Err(_), Origin::Pack(pack, _)) = (&joined, checked.origin()) {
+            self.log.distrust(pack);
+        }
+        let Some(row) = joined? else { return Ok(false) };
         self.timers.note_leases(&row);
         // In packs, what keeps an entry alive may follow its record. The next sweep collects it if nothing has.
         let whole = !matches!(checked.origin(), Origin::Pack(..));
@@ -221,6 +224,15 @@ impl Replica {
     /// The results of a task that count.
     pub(crate) fn results(&self, task: EntryId) -> Vec<EntryId> {
         self.outcomes.standing(task).filter(|&id| self.shard.is_none() || self.phase(id) != Phase::Outside).collect()
+    }
+
+    /// Whether an entry is a result of a task that is completed here.
+    pub(crate) fn backs_completion(&mut self, id: EntryId) -> Result<bool, Error> {
+        Ok(self
+            .row(id)?
+            .record()
+            .and_then(Record::task)
+            .is_some_and(|task| task != id && self.phase(task) == Phase::Completed))
     }
 
     /// The entry that a record is a duplicate of.

@@ -136,3 +136,108 @@ fn a_joining_worker_starts_before_it_has_the_whole_space() {
         assert!(held < 500, "it has {held} already");
     });
 }
+
+#[test]
+fn a_forged_withdrawal_in_a_sound_pack_is_neither_stored_nor_passed_on() {
+    Sim::run(6, async |sim| {
+        let (a, [forger]) = (batching(sim, "a").await, Peer::fleet(sim, ["forger"]).await);
+        let victim = a.post(0..1).await[0];
+        let dots = [&1u32.to_be_bytes()[..], &1i64.to_be_bytes()].concat();
+        publish_pack(
+            &forger,
+            0,
+            [record(&forger, 1), [&victim.bytes()[..], &[2, 0], &dots, &dots, &times(&forger)].concat()],
+        );
+        sleep(SECOND).await;
+        assert_eq!(a.node.local().dropped().into_values().sum::<u64>(), 1);
+        drop((a, forger));
+        assert_eq!(batching(sim, "a").await.all::<Task>().await, [Task { number: 0 }, Task { number: 1 }]);
+    });
+}
+
+#[test]
+fn entries_whose_proofs_outgrow_a_frame_still_reach_a_newcomer() {
+    Sim::run(7, async |sim| {
+        let [a, odd] = Peer::fleet(sim, ["a", "odd"]).await;
+        for number in 0..13 {
+            // The last is over the limit.
+            let names = if number < 12 { 9_000 } else { 11_000 };
+            publish_pack(&odd, names, [0, 1].map(|half| record(&odd, 2 * number + half)));
+            sleep(SECOND).await;
+        }
+        assert_eq!((a.all::<Task>().await.len(), a.node.local().dropped().into_values().sum::<u64>()), (24, 1));
+        drop(odd);
+        assert_eq!(Peer::start(sim, "new").await.all::<Task>().await.len(), 24);
+    });
+}
+
+#[test]
+fn a_retry_is_signed_as_its_task_was() {
+    Sim::run(8, async |sim| {
+        let a = batching(sim, "a").await;
+        let plain =
+            Peer::start_with(sim, "plain", Config { plain: true, ..Config::default() }, Settings::default()).await;
+        let task = plain.post(0..1).await[0];
+        a.take(&tasks(), MINUTE, MINUTE).await.unwrap().unwrap().into_parts().1.bury("no").await.unwrap();
+        a.retry(task).await.unwrap();
+        sleep(MINUTE).await;
+        assert_eq!(plain.all::<Task>().await, [Task { number: 0 }]);
+    });
+}
+
+#[test]
+fn a_thin_peer_never_has_a_completion_without_its_result() {
+    Sim::run(9, async |sim| {
+        let ([a, b], worker) = (Peer::fleet(sim, ["a", "b"]).await, thin(sim, "thin").await);
+        let task = a.post(0..1).await[0];
+        let _taken = worker.take(&tasks(), MINUTE, MINUTE).await.unwrap().unwrap();
+        sleep(SECOND).await;
+        let (outcome, _) = tokio::join!(worker.outcome(task, MINUTE), b.cancel(task));
+        assert_eq!(outcome, Ok(Some(Outcome::Cancelled)));
+    });
+}
+
+#[test]
+fn a_failed_attempt_does_not_hold_up_the_collection_of_brief_entries() {
+    Sim::run(10, async |sim| {
+        let a = batching(sim, "a").await;
+        a.write_draft(Draft::new(&Task { number: 0 }).unwrap().lease(MINUTE)).await.unwrap();
+        a.take(&tasks(), MINUTE, NOW).await.unwrap().unwrap().into_parts().1.fail("no", NOW).await.unwrap();
+        sleep(10 * MINUTE).await;
+        let status = a.spaces.status().await.unwrap();
+        assert_eq!(Vec::from_iter(status[0].types.keys().map(|it| it.as_str())), ["aspace.Attempt#v1"]);
+    });
+}
+
+/// Publishes two leaves as `spec/packs.md` lays them out, with `spare` more names of 100 bytes in the table.
+fn publish_pack(peer: &Peer, spare: u16, leaves: [Vec<u8>; 2]) {
+    let (identity, unused) = (peer.node.local().identity(), sized(&[b'x'; 96]).repeat(spare.into()));
+    let names = [sized(b"test.Task#v1"), sized(identity.id().as_str().as_bytes()), unused].concat();
+    let head = [&[1, 0, 2][..], &(2 + spare).to_be_bytes(), &names, &[0, 1], &sized(peer.agent().as_str().as_bytes())]
+        .concat();
+    let hashes = leaves.each_ref().map(|leaf| blake3::keyed_hash(b"aspace pack leaf, version one.  ", leaf).into());
+    let root = blake3::keyed_hash(b"aspace pack node, version one.  ", <[[u8; 32]]>::as_flattened(&hashes));
+    let signed =
+        [b"aspace pack\0", peer.group.id().space("work").as_str().as_bytes(), b"\0", &head, root.as_bytes()].concat();
+    let body = [&[0, 2, 0][..], &sized(&leaves[0]), &[1], &sized(&leaves[1]), &[0, 0]].concat();
+    let pack = [&head[..], &body, identity.public_key(), &identity.sign(&signed)].concat();
+    peer.group.publish_tracked("aspace:space:work", vec![pack.into()], None, None);
+}
+
+fn record(peer: &Peer, number: u32) -> Vec<u8> {
+    let (id, payload) = (
+        EntryId::new(peer.node.local().wall(), [number as u8; 10]),
+        as_wire::payload::encode(&Task { number }).unwrap(),
+    );
+    [&id.bytes()[..], &[1, 1, 0, 0, 0, 0], &times(peer), &sized(&payload), &[0; 4]].concat()
+}
+
+/// A stamp of now, and an expiry in an hour.
+fn times(peer: &Peer) -> Vec<u8> {
+    let now = peer.node.local().wall();
+    [&now.to_be_bytes()[..], &[0, 0, 0, 9, 0, 1], &(now + 3_600_000).to_be_bytes()].concat()
+}
+
+fn sized(bytes: &[u8]) -> Vec<u8> {
+    [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
+}

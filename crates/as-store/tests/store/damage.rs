@@ -154,7 +154,7 @@ async fn a_read_that_meets_damage_has_the_next_open_salvage_the_rest() {
     let is_damaged =
         |number: &usize| matches!(store.get(format!("row/{number:03}").as_bytes()), Err(Error::Damaged(_)));
     let unreadable = (0..200).filter(is_damaged).count();
-    assert!((1..20).contains(&unreadable));
+    assert!((1..20).contains(&unreadable), "{unreadable} rows are unreadable");
     drop(store);
     let store = DiskStore::open(dir.path()).unwrap();
     assert!(store.repair_note().unwrap().starts_with("a table fails its checksum"));
