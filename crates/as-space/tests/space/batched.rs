@@ -45,7 +45,9 @@ fn batched_entries_live_a_whole_life_and_still_verify_after_their_signers_have_g
         let d = Peer::start(sim, "d").await;
         assert_eq!((d.all::<Task>().await, d.done().await), (vec![Task { number: 599 }], vec![0]));
         assert_eq!(d.outcome(ids[0], NOW).await, Ok(report.outcome));
-        assert_eq!((d.outcome(ids[2], NOW).await, a.node.local().dropped().len()), (Ok(Some(Outcome::Cancelled)), 0));
+        assert_eq!(d.outcome(ids[2], NOW).await, Ok(Some(Outcome::Cancelled)));
+        // Frames for the peer that was scrapped still come to its address.
+        assert_eq!(Vec::from_iter(a.node.local().dropped().into_keys()), [as_node::Dropped::Misaddressed]);
     });
 }
 

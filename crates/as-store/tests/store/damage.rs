@@ -96,6 +96,15 @@ fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     fs::write(path, bytes).unwrap();
 }
 
+/// Flips a bit of one row in the table.
+fn spoil_row(dir: &Path) {
+    edit(&dir.join(TABLE), |bytes| {
+        let value = noise(100, 1000);
+        let at = bytes.windows(value.len()).position(|it| *it == value).unwrap();
+        bytes[at] ^= 1;
+    });
+}
+
 /// Flips a bit `offset` bytes after the last place where `text` is.
 fn flip(path: &Path, text: &str, offset: isize) {
     edit(path, |bytes| {
@@ -149,7 +158,7 @@ async fn a_read_that_meets_damage_has_the_next_open_salvage_the_rest() {
     let before = contents(&store).unwrap().len();
     drop(store);
 
-    edit(&dir.path().join(TABLE), |bytes| bytes[170_000] ^= 1);
+    spoil_row(dir.path());
     let store = DiskStore::open(dir.path()).unwrap();
     let is_damaged =
         |number: &usize| matches!(store.get(format!("row/{number:03}").as_bytes()), Err(Error::Damaged(_)));
@@ -213,7 +222,7 @@ async fn a_copy_of_the_vital_keys_that_a_crash_left_behind_catches_up() {
 #[tokio::test]
 async fn damage_that_a_merge_meets_is_not_taken_for_a_full_disk() {
     let dir = Sample::new().await.copy();
-    edit(&dir.path().join(TABLE), |bytes| bytes[170_000] ^= 1);
+    spoil_row(dir.path());
     let store = DiskStore::open(dir.path()).unwrap();
     let filler = Bytes::from(vec![0; 17 << 20]);
     while store.commit(put("filler", filler.clone())).await.is_ok() {}
