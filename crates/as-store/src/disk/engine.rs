@@ -82,9 +82,13 @@ impl Engine {
         }
     }
 
-    /// At 4 sealed memtables or 30 runs fjall would wait for its worker itself, and for ever if that has failed.
+    /// At 4 sealed memtables or 30 runs fjall would wait for its worker itself, and for ever if that has failed. The
+    /// worker also seals the memtable, which would grow without bound during a long merge.
     fn wait_for_worker(&self) -> fjall::Result<()> {
-        while self.keyspace.sealed_memtable_count() >= 3 || self.keyspace.tree.l0_run_count() >= 28 {
+        if self.keyspace.tree.active_memtable().size() > MEMTABLE_BYTES * 3 / 2 {
+            self.keyspace.rotate_memtable()?;
+        }
+        while self.keyspace.sealed_memtable_count() >= 2 || self.keyspace.tree.l0_run_count() >= 28 {
             self.db.persist(PersistMode::Buffer)?;
             std::thread::sleep(Duration::from_millis(10));
         }
