@@ -82,7 +82,7 @@ impl Signer {
         if !delay.is_zero() {
             tags.insert(DUE_TAG.into(), (now + millis(delay)).to_string());
         }
-        let (id, issuer) = (EntryId::new(issued.millis, self.local.random(|rng| rng.random())), self.agent.clone());
+        let (id, issuer) = (self.new_id(&issued), self.agent.clone());
         let (payload, payload_ref, expires) = (block.is_none().then_some(payload), block, now + millis(lease));
         if batched {
             let record =
@@ -147,6 +147,13 @@ impl Signer {
             Take::sealed(&SignedClaim { claim, holder_key, signature, certificate: None }, false)
         };
         Own { batched, ..Own::batched(id, Row { take: Some(Arc::new(take)), ..Row::default() }) }
+    }
+
+    /// The counter takes the UUID's next twelve bits, as RFC 9562 allows, so replicas mostly get ids in rising order.
+    fn new_id(&self, issued: &Stamp) -> EntryId {
+        let mut rest: [u8; 10] = self.local.random(|rng| rng.random());
+        rest[..2].copy_from_slice(&issued.counter.min(0xfff).to_be_bytes()[2..]);
+        EntryId::new(issued.millis, rest)
     }
 
     /// A new status for an entry, signed in the way that its record was.

@@ -185,8 +185,14 @@ impl Hold {
     ///
     /// Returns as a [write](Space::write) does. Fails, writing nothing, once the take has lapsed or is lost.
     pub async fn complete(&self, results: impl IntoDrafts) -> Result<Written, Error> {
-        let (mut drafts, signer) = (results.into_drafts()?, &self.space.signer);
+        let mut drafts = results.into_drafts()?;
         let most = self.space.prepare(&mut drafts).await?;
+        Ok(Written { id: self.claim.entry, copies: self.complete_prepared(drafts).await?.min(most) })
+    }
+
+    /// Gives the number of flushed copies.
+    pub(crate) async fn complete_prepared(&self, drafts: Vec<Draft>) -> Result<u8, Error> {
+        let signer = &self.space.signer;
         let stamps = signer.local.stamps(drafts.len()).await?;
         let sign = |(draft, stamp): (Draft, _)| signer.write(draft.caused_by(&self.claim), stamp, self.is_batched());
         let results: Vec<_> = drafts.into_iter().zip(stamps).map(sign).collect();
@@ -195,10 +201,8 @@ impl Hold {
                 "one task's small results cannot together take over {MAX_RESULT_BYTES} bytes"
             )));
         }
-        let id = self.claim.entry;
-        let (claim, completion) = (self.claim.clone(), Some(signer.complete(id, &self.row)));
-        let copies = self.space.ask(|reply| Operation::Complete { claim, results, completion, reply }).await?;
-        Ok(Written { id, copies: copies.min(most) })
+        let (claim, completion) = (self.claim.clone(), Some(signer.complete(self.claim.entry, &self.row)));
+        self.space.ask(|reply| Operation::Complete { claim, results, completion, reply }).await
     }
 
     /// Records a failed attempt, and frees the task after `retry_in`.

@@ -1,6 +1,6 @@
 //! Frames on a byte stream: a four-byte big-endian length before each.
 
-use std::io;
+use std::io::{self, IoSlice};
 
 use as_wire::{MAX_FRAME_BYTES, PeerId};
 use bytes::{Buf, Bytes, BytesMut};
@@ -63,12 +63,17 @@ struct Writer<W>(W);
 #[async_trait]
 impl<W: AsyncWrite + Send + Unpin> FrameWriter for Writer<W> {
     async fn write(&mut self, frames: &[Bytes]) -> io::Result<()> {
-        let mut bytes = Vec::with_capacity(frames.iter().map(|frame| 4 + frame.len()).sum());
-        for frame in frames {
-            bytes.extend(u32::try_from(frame.len()).map_err(io::Error::other)?.to_be_bytes());
-            bytes.extend_from_slice(frame);
+        let lengths = frames.iter().map(|frame| u32::try_from(frame.len()).map(u32::to_be_bytes));
+        let lengths = lengths.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
+        let parts = lengths.iter().zip(frames).flat_map(|(length, frame)| [&length[..], frame]);
+        let mut parts: Vec<_> = parts.map(IoSlice::new).collect();
+        let mut left = &mut parts[..];
+        while !left.is_empty() {
+            match self.0.write_vectored(left).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                written => IoSlice::advance_slices(&mut left, written),
+            }
         }
-        self.0.write_all(&bytes).await?;
         self.0.flush().await
     }
 }

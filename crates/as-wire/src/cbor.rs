@@ -18,7 +18,7 @@ const CHUNK_UNITS: usize = 3996;
 const SHORT_TEXT: u8 = 0x60;
 pub(crate) const NULL: u8 = 0xf6;
 const BREAK: u8 = 0xff;
-const SCRATCH_BYTES: usize = 128 << 10;
+const SCRATCH_BYTES: usize = 16 << 10;
 
 /// A value with one wire-3 encoding.
 pub trait Wire: Sized {

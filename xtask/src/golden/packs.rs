@@ -1,7 +1,7 @@
 //! Vectors of packs, put together from the specification and not by the product's own code.
 
 use agentspaces::identity::Identity;
-use agentspaces::wire::{EntryId, Wire};
+use agentspaces::wire::{EntryId, Wire, sha256};
 use anyhow::Result;
 use serde_json::json;
 
@@ -90,10 +90,10 @@ impl Batch<'_> {
 
 fn hash(leaves: &[Vec<u8>]) -> [u8; 32] {
     if let [leaf] = leaves {
-        return blake3::keyed_hash(b"aspace pack leaf, version one.  ", leaf).into();
+        return sha256(&[&[0], &leaf[..]].concat());
     }
     let (first, second) = leaves.split_at(left(leaves.len()));
-    blake3::keyed_hash(b"aspace pack node, version one.  ", &[hash(first), hash(second)].concat()).into()
+    sha256(&[&[1][..], &hash(first), &hash(second)].concat())
 }
 
 /// The largest power of two below `count`.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use as_wire::EntryId;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::acks::{Acks, Due};
@@ -19,7 +20,7 @@ const STRAGGLER: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Callers {
-    waiting: FxHashMap<EntryId, Vec<Caller>>,
+    waiting: FxHashMap<EntryId, SmallVec<[Caller; 1]>>,
     /// How many tasks were waited on after those who had gone were last cleared out.
     cleared: usize,
     /// The tasks to look at in this turn.
@@ -74,9 +75,9 @@ impl Callers {
                 Phase::Expired => Some(Ending::Expired),
                 _ => None,
             };
-            for caller in callers {
-                match &outcome {
-                    Some(outcome) => acks.after_flush(Due::Outcome(caller.reply, outcome.clone())),
+            for (outcome, caller) in std::iter::repeat_n(outcome, callers.len()).zip(callers) {
+                match outcome {
+                    Some(outcome) => acks.after_flush(Due::Outcome(caller.reply, outcome)),
                     None if caller.wait => self.waiting.entry(task).or_default().push(caller),
                     None => _ = caller.reply.send(Ok(None)),
                 }

@@ -166,7 +166,7 @@ impl Desk {
 
     /// Offers an entry to nobody for a while.
     pub(super) fn withhold(&mut self, record: &Record, time: Duration) {
-        self.reserve(Order::of(record), record.schema.clone(), None, time);
+        self.reserve(Order::of(record), record.schema.clone(), None, Instant::now(), time);
     }
 
     pub(super) fn revisit(&mut self, replica: &mut Replica) -> Result<(), Error> {
@@ -207,7 +207,7 @@ impl Desk {
             (self.stale, self.holding) = (terms.stale.cloned(), false);
             self.lines.values_mut().for_each(|line| line.matches.restart());
         }
-        let (mut grants, mut left) = (BTreeMap::<PeerId, Vec<Grant>>::new(), MAX_GRANTS);
+        let (mut grants, mut left, now) = (BTreeMap::<PeerId, Vec<Grant>>::new(), MAX_GRANTS, Instant::now());
         (self.serial, self.searching) = (self.serial + 1, false);
         let mut ids: Vec<_> = self.lines.iter().filter(|(_, it)| !it.waiting.is_empty()).map(|(&id, _)| id).collect();
         // No line is always first.
@@ -222,7 +222,7 @@ impl Desk {
                 self.searching |= left == 0;
                 let next = if left == 0 { None } else { self.next_grant(id, replica, terms.spread)? };
                 let Some(((peer, want), order)) = next else { break };
-                self.reserve(order, schema.clone(), Some(peer.clone()), GRANT_TTL);
+                self.reserve(order, schema.clone(), Some(peer.clone()), now, GRANT_TTL);
                 let mark = replica.mark(order.id).cast_signed();
                 grants.entry(peer).or_default().push(Grant { want, entry: order.id, mark });
                 left -= 1;
@@ -303,10 +303,10 @@ impl Desk {
         id
     }
 
-    fn reserve(&mut self, order: Order, schema: Symbol, taker: Option<PeerId>, time: Duration) {
+    fn reserve(&mut self, order: Order, schema: Symbol, taker: Option<PeerId>, now: Instant, time: Duration) {
         self.withdraw(order);
-        self.reserved.insert(order.id, Reservation { schema, taker, until: deadline(time) });
-        self.check = self.check.into_iter().chain([deadline(time.min(SLOW))]).min();
+        self.reserved.insert(order.id, Reservation { schema, taker, until: now + time });
+        self.check = self.check.into_iter().chain([now + time.min(SLOW)]).min();
     }
 
     fn release(&mut self, id: EntryId, decliner: Option<u64>, replica: &mut Replica) -> Result<(), Error> {

@@ -1,13 +1,14 @@
-//! A pack's Merkle tree, shaped as in RFC 6962 and hashed with keyed BLAKE3.
+//! A pack's Merkle tree, which is that of RFC 6962.
 
 use std::ops::Range;
 
 use as_wire::Error;
+use sha2::{Digest, Sha256};
 
 pub(super) type Hash = [u8; 32];
 
-const LEAF_KEY: &Hash = b"aspace pack leaf, version one.  ";
-const NODE_KEY: &Hash = b"aspace pack node, version one.  ";
+const LEAF: u8 = 0;
+const NODE: u8 = 1;
 
 /// The leaves that are here, and the hashes that stand for the rest.
 pub(super) struct Tree<'a> {
@@ -35,13 +36,17 @@ impl Tree<'_> {
             *self.hashes.split_off_first()?
         } else if span.len() == 1 {
             self.wanted = &self.wanted[usize::from(wanted)..];
-            blake3::keyed_hash(LEAF_KEY, &self.bytes[self.leaves.split_off_first()?.1.clone()]).into()
+            hash(LEAF, &self.bytes[self.leaves.split_off_first()?.1.clone()])
         } else {
             let middle = span.start + span.len().next_power_of_two() / 2;
             let halves = [self.fold(span.start..middle, wanted, proof)?, self.fold(middle..span.end, wanted, proof)?];
-            blake3::keyed_hash(NODE_KEY, halves.as_flattened()).into()
+            hash(NODE, halves.as_flattened())
         };
         proof.extend((matters && !wanted).then_some(hash));
         Some(hash)
     }
+}
+
+fn hash(kind: u8, bytes: &[u8]) -> Hash {
+    Sha256::new_with_prefix([kind]).chain_update(bytes).finalize().into()
 }

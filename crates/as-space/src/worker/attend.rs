@@ -117,12 +117,16 @@ pub(super) fn backoff(first: Duration, doublings: u32, longest: Duration) -> Dur
 }
 
 /// A full disk must not cost a result. A small one is passed on all the same, and a large one waits for room.
-async fn complete(hold: &Hold, results: Vec<Draft>) -> Result<(), Error> {
-    loop {
-        match hold.complete(results.clone()).await {
-            Err(error) if error.is_unwritable() && hold.is_over() => return Ok(()),
-            Err(error) if error.is_unwritable() => Box::pin(sleep(DISK_RETRY)).await,
-            other => return other.map(drop),
+async fn complete(hold: &Hold, mut results: Vec<Draft>) -> Result<(), Error> {
+    while let Err(error) = hold.space.prepare(&mut results).await {
+        match error.is_unwritable() {
+            true if hold.is_over() => return Ok(()),
+            true => Box::pin(sleep(DISK_RETRY)).await,
+            false => return Err(error),
         }
+    }
+    match hold.complete_prepared(results).await {
+        Err(error) if !error.is_unwritable() => Err(error),
+        _ => Ok(()),
     }
 }

@@ -2,7 +2,7 @@
 
 use as_space::{Error, Failure, Outcome, Replica, Signing, Value};
 use as_store::MemoryStore;
-use as_wire::Bytes;
+use as_wire::{Bytes, sha256};
 use tokio::time::sleep;
 
 use super::*;
@@ -217,10 +217,9 @@ fn publish_pack(peer: &Peer, spare: u16, leaves: [Vec<u8>; 2]) {
     let names = [sized(b"test.Task#v1"), sized(identity.id().as_str().as_bytes()), unused].concat();
     let head = [&[1, 0, 2][..], &(2 + spare).to_be_bytes(), &names, &[0, 1], &sized(peer.agent().as_str().as_bytes())]
         .concat();
-    let hashes = leaves.each_ref().map(|leaf| blake3::keyed_hash(b"aspace pack leaf, version one.  ", leaf).into());
-    let root = blake3::keyed_hash(b"aspace pack node, version one.  ", <[[u8; 32]]>::as_flattened(&hashes));
-    let signed =
-        [b"aspace pack\0", peer.group.id().space("work").as_str().as_bytes(), b"\0", &head, root.as_bytes()].concat();
+    let hashes = leaves.each_ref().map(|leaf| sha256(&[&[0], &leaf[..]].concat()));
+    let root = sha256(&[&[1], hashes.as_flattened()].concat());
+    let signed = [b"aspace pack\0", peer.group.id().space("work").as_str().as_bytes(), b"\0", &head, &root].concat();
     let body = [&[0, 2, 0][..], &sized(&leaves[0]), &[1], &sized(&leaves[1]), &[0, 0]].concat();
     let pack = [&head[..], &body, identity.public_key(), &identity.sign(&signed)].concat();
     peer.group.publish_tracked("aspace:space:work", vec![pack.into()], None, None);
