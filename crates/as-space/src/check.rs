@@ -33,6 +33,7 @@ pub enum Refused {
 }
 
 /// A rumor's payload, decoded.
+#[expect(clippy::large_enum_variant, reason = "one pack stands for many items")]
 pub(crate) enum Arrival {
     Single(Box<Single>),
     Pack(Pack),

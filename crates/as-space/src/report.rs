@@ -122,8 +122,8 @@ impl Dossier {
         let recorded = records.last().map_or(0, |last| last.spent);
         // Neither a cancellation's claim nor the one that buries a task with no attempts left is an attempt.
         let buries = self.state == TaskState::Dead && records.last().is_some_and(|last| last.end == AttemptEnd::Lapsed);
-        let ran = !buries && !(self.state == TaskState::Cancelled && self.row.is_completed());
-        let claim = self.row.claim().filter(|claim| claim.bid != RELEASE_BID && ran);
+        let cancels = self.state == TaskState::Cancelled && self.row.is_completed();
+        let claim = self.row.claim().filter(|claim| claim.bid != RELEASE_BID && !buries && !cancels);
         claim.map_or(recorded, |claim| Attempt::number(claim.epoch, &records))
     }
 

@@ -12,7 +12,6 @@ use crate::spaces::Reply;
 use crate::template::Pattern;
 use crate::{Error, Overview, SpaceStatus, WorkerStatus};
 
-#[expect(clippy::large_enum_variant, reason = "nearly every command is the large one")]
 pub(crate) enum Command {
     Space(Arc<str>, Operation),
     Overview(Reply<Overview>),

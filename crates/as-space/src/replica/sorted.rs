@@ -47,7 +47,7 @@ impl<K: Ord + Copy, V> Sorted<K, V> {
         if pairs.len() == RUN {
             let mut upper = Vec::with_capacity(RUN * 3 / 4);
             upper.extend(pairs.drain(RUN / 2..));
-            *pairs = pairs.drain(..).collect();
+            tighten(pairs);
             self.runs.insert(run + 1, (upper[0].0, upper));
         }
     }
@@ -60,7 +60,7 @@ impl<K: Ord + Copy, V> Sorted<K, V> {
             self.runs.remove(run);
             self.runs.shrink_to(4 * self.runs.len().next_power_of_two());
         } else if pairs.capacity() >= 8 * pairs.len() {
-            *pairs = pairs.drain(..).collect();
+            tighten(pairs);
         }
     }
 
@@ -81,4 +81,9 @@ impl<K: Ord + Copy, V> Sorted<K, V> {
         let last = pairs.last().is_some_and(|(last, _)| *last < key);
         (run, if last { Err(pairs.len()) } else { pairs.binary_search_by_key(&key, |pair| pair.0) })
     }
+}
+
+#[expect(clippy::drain_collect, reason = "an allocator may keep the whole of a block that is only shrunk")]
+fn tighten<T>(items: &mut Vec<T>) {
+    *items = items.drain(..).collect();
 }
