@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use agentspaces::node::{Config, Dropped, Group, Node};
-use agentspaces::space::{CAUSE_TAG, Error, Settings, Signing, SpaceSettings, Spaces};
+use agentspaces::space::{CAUSE_TAG, EntryId, Error, Settings, Signing, SpaceSettings, Spaces};
 use agentspaces::{Draft, Failure, Job, Join, Space, Template, WorkOptions};
 use as_sim::Sim;
 use rand::RngExt;
@@ -85,6 +85,7 @@ impl<'a> Fleet<'a> {
 
     pub(super) async fn boot(&mut self, host: &'static str) {
         self.history().note(format_args!("{host} starts, as {}", self.sim.identity(host).id()));
+        self.history().stopped.take_if(|stopped| *stopped == host);
         let listen = (host != DIAL_ONLY).then(|| self.sim.endpoint(host)).into_iter().collect();
         let node = self.sim.node_with(host, Config { listen, ..Config::default() }).await;
         let seeds = self.hosts.iter().filter(|&&seed| seed != DIAL_ONLY).map(|seed| self.sim.endpoint(seed));
@@ -127,6 +128,7 @@ impl<'a> Fleet<'a> {
         peer.worker.join_next().await;
         sleep(ANSWER).await;
         _ = peer.spaces.secure().await;
+        self.history().stopped = Some(host);
         peer.node.stop().await;
     }
 
@@ -196,11 +198,14 @@ impl<'a> Fleet<'a> {
     }
 
     async fn audit_peer(&self, peer: &Peer) -> Result<(), Error> {
-        let mut results = BTreeMap::new();
-        for result in peer.space.read_all(&Template::<Done>::new(), usize::MAX).await? {
-            let (number, twice) =
-                (result.entry.number, results.insert(result.entry.number, result.tags[CAUSE_TAG].clone()));
-            self.history().require(twice.is_none(), || format!("{} shows two results for task {number}", peer.disk.0));
+        // Two entries are known to share a key only once both have arrived, and a result can overtake its task.
+        if let Some((_, causes)) = peer.doubled().await? {
+            let mut held = true;
+            for cause in causes {
+                held &= peer.space.inspect(cause).await?.is_some_and(|report| report.task.is_some());
+            }
+            let twice = peer.doubled().await?.filter(|it| it.1 == causes && (held || causes[0] == causes[1]));
+            self.history().require(twice.is_none(), || format!("{} shows two results: {twice:?}", peer.disk.0));
         }
         let first = |record: &super::history::Record| Some((record.task.number, record.writes.first()?.0.id));
         let tasks: Vec<_> = self.history().tasks.iter().filter_map(first).collect();
@@ -244,6 +249,9 @@ impl<'a> Fleet<'a> {
                 }
             }
             self.audit_peer(peer).await.map_err(failed)?;
+            if let Some((number, _)) = peer.doubled().await.map_err(failed)? {
+                return Err(format!("{host} shows two results for task {number}"));
+            }
             let held = (status.map_err(failed)?, outcomes);
             let mut tasks =
                 held.0.iter().flat_map(|space| &space.types).filter(|(schema, _)| schema.as_str() == "sim.Task#v1");
@@ -255,6 +263,17 @@ impl<'a> Fleet<'a> {
             }
         }
         Ok(())
+    }
+}
+
+impl Peer {
+    /// A task for which two results can be read here, and the entries that those answer.
+    async fn doubled(&self) -> Result<Option<(usize, [EntryId; 2])>, Error> {
+        let mut causes = BTreeMap::new();
+        Ok(self.space.read_all(&Template::<Done>::new(), usize::MAX).await?.iter().find_map(|result| {
+            let cause = result.tags[CAUSE_TAG].parse().expect("a cause is an id");
+            Some((result.entry.number, [causes.insert(result.entry.number, cause)?, cause]))
+        }))
     }
 }
 

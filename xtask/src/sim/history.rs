@@ -40,6 +40,8 @@ pub(super) struct History {
     began: Instant,
     /// Nothing goes wrong in this run, so each task must start only as often as its script asks.
     calm: bool,
+    /// The host that was last told to stop. A write that its stop cuts short may have one copy, and says so.
+    pub(super) stopped: Option<&'static str>,
     pub(super) tasks: Vec<Record>,
     pub(super) log: Vec<String>,
     lost: BTreeSet<Disk>,
@@ -58,8 +60,8 @@ pub(super) struct Record {
 
 impl History {
     pub(super) fn new(calm: bool) -> Self {
-        let (tasks, log, lost, violation) = Default::default();
-        Self { began: Instant::now(), calm, tasks, log, lost, violation }
+        let (stopped, tasks, log, lost, violation) = Default::default();
+        Self { began: Instant::now(), calm, stopped, tasks, log, lost, violation }
     }
 
     pub(super) fn note(&mut self, text: impl Display) {
@@ -85,7 +87,8 @@ impl History {
     pub(super) fn acknowledged(&mut self, number: usize, written: Written, disk: Disk) {
         self.note(format_args!("{} wrote task {number} as {}, with {} copies", disk.0, written.id, written.copies));
         self.tasks[number].writes.push((written, disk));
-        self.require(written.copies == 2 || !self.calm, || format!("task {number} has one copy in a healthy fleet"));
+        let healthy = self.calm && self.stopped != Some(disk.0);
+        self.require(written.copies == 2 || !healthy, || format!("task {number} has one copy in a healthy fleet"));
     }
 
     pub(super) fn cancelling(&mut self, number: usize, disk: Disk) {
