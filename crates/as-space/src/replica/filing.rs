@@ -1,7 +1,6 @@
 //! The phase that each entry is in, how time moves it on, and when it is collected.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::BTreeSet;
 
 use as_wire::{EntryId, Millis};
 use serde::Serialize;
@@ -9,6 +8,7 @@ use serde::Serialize;
 use super::Replica;
 use super::ledger::Line;
 use super::log::Place;
+use super::sorted::Sorted;
 use crate::Error;
 use crate::check::MAX_CLAIM;
 use crate::item::{RELEASE_BID, Record, Row};
@@ -64,7 +64,7 @@ pub struct Counts {
 }
 
 /// An entry's timer is left in a queue when the entry changes. It may then come early, and is set again.
-type Queue = BinaryHeap<Reverse<(Millis, EntryId)>>;
+type Queue = Sorted<(Millis, EntryId)>;
 
 #[derive(Default)]
 pub(super) struct Timers {
@@ -125,7 +125,7 @@ impl Replica {
             } else if let Some((at, id)) = pop_due(&mut self.timers.leases, now) {
                 let ends = if self.phase(id).is_live() { self.refile(id, now).and(self.row(id))?.ends() } else { at };
                 let queue = if ends > now { &mut self.timers.leases } else { &mut self.timers.graves };
-                queue.push(Reverse((ends, id)));
+                queue.insert((ends, id), ());
             } else if let Some((_, id)) = pop_due(&mut self.timers.graves, horizon) {
                 self.collect(id, now)?;
             } else {
@@ -138,8 +138,8 @@ impl Replica {
     /// When [`sweep`](Self::sweep) next has something to do.
     pub(crate) fn next_sweep(&self) -> Option<Millis> {
         let Timers { holds, leases, graves, longest_lease } = &self.timers;
-        let collection = graves.peek().map(|grave| grave.0.0.saturating_add(2 * longest_lease));
-        [holds.first().map(|hold| hold.0), leases.peek().map(|lease| lease.0.0), collection].into_iter().flatten().min()
+        let collection = graves.first().map(|grave| grave.0.saturating_add(2 * longest_lease));
+        [holds.first().map(|hold| hold.0), leases.first().map(|lease| lease.0), collection].into_iter().flatten().min()
     }
 
     /// Undoes what has lapsed or come due after `now`, to which the time has been set back.
@@ -195,9 +195,9 @@ impl Replica {
             holds.insert((row.held_until(), id));
         }
         if to.is_live() && (!from.is_live() || row.ends() < old.ends()) {
-            leases.push(Reverse((row.ends(), id)));
+            leases.insert((row.ends(), id), ());
         } else if line.mark == 0 {
-            graves.push(Reverse((row.needed_until(), id)));
+            graves.insert((row.needed_until(), id), ());
         }
         row.record().inspect(|record| self.recount(record, from, to));
         let retaken = row.claim().is_some_and(|new| old.claim().is_none_or(|old| !old.is_same_take(new)));
@@ -212,7 +212,7 @@ impl Replica {
         if line.mark == 0 || line.phase.is_live() {
             return Ok(());
         } else if !self.timers.is_collectable(needed, now) {
-            self.timers.graves.push(Reverse((needed, id)));
+            self.timers.graves.insert((needed, id), ());
             return Ok(());
         }
         self.remove(id, line, &row);
@@ -228,7 +228,7 @@ impl Replica {
         }
         for queue in [&mut self.timers.leases, &mut self.timers.graves] {
             if queue.len() > 2 * self.ledger.len() + SWEEP {
-                queue.retain(|timer| self.ledger.line(timer.0.1).mark != 0);
+                queue.retain(|timer| self.ledger.line(timer.1).mark != 0);
             }
         }
         Ok(())
@@ -263,9 +263,5 @@ impl Replica {
 }
 
 fn pop_due(queue: &mut Queue, until: Millis) -> Option<(Millis, EntryId)> {
-    queue.peek().filter(|timer| timer.0.0 <= until)?;
-    if queue.capacity() > 4 * queue.len() {
-        queue.shrink_to(2 * queue.len());
-    }
-    queue.pop().map(|timer| timer.0)
+    queue.first().filter(|timer| timer.0 <= until).inspect(|&timer| queue.remove(timer))
 }

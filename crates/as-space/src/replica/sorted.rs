@@ -22,6 +22,14 @@ impl<K: Ord + Copy, V> Sorted<K, V> {
         self.runs.is_empty()
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.runs.iter().map(|(_, pairs)| pairs.len()).sum()
+    }
+
+    pub(super) fn first(&self) -> Option<K> {
+        self.runs.front().map(|(_, pairs)| pairs[0].0)
+    }
+
     pub(super) fn get(&self, key: K) -> Option<&V> {
         let (run, at) = self.search(key);
         at.ok().map(|at| &self.runs[run].1[at].1)
@@ -62,6 +70,11 @@ impl<K: Ord + Copy, V> Sorted<K, V> {
         } else if pairs.capacity() >= 8 * pairs.len() {
             tighten(pairs);
         }
+    }
+
+    pub(super) fn retain(&mut self, keep: impl Fn(&K) -> bool) {
+        let pairs = std::mem::take(&mut self.runs).into_iter().flat_map(|(_, pairs)| pairs);
+        pairs.filter(|(key, _)| keep(key)).for_each(|(key, value)| self.insert(key, value));
     }
 
     /// The pairs from `first` on.
