@@ -166,7 +166,7 @@ impl Desk {
 
     /// Offers an entry to nobody for a while.
     pub(super) fn withhold(&mut self, record: &Record, time: Duration) {
-        self.reserve(Order::of(record), record.schema.clone(), None, Instant::now(), time);
+        self.reserve(Order::of(record), record.schema.clone(), None, Instant::now(), deadline(time));
     }
 
     pub(super) fn revisit(&mut self, replica: &mut Replica) -> Result<(), Error> {
@@ -222,7 +222,7 @@ impl Desk {
                 self.searching |= left == 0;
                 let next = if left == 0 { None } else { self.next_grant(id, replica, terms.spread)? };
                 let Some(((peer, want), order)) = next else { break };
-                self.reserve(order, schema.clone(), Some(peer.clone()), now, GRANT_TTL);
+                self.reserve(order, schema.clone(), Some(peer.clone()), now, now + GRANT_TTL);
                 let mark = replica.mark(order.id).cast_signed();
                 grants.entry(peer).or_default().push(Grant { want, entry: order.id, mark });
                 left -= 1;
@@ -303,10 +303,10 @@ impl Desk {
         id
     }
 
-    fn reserve(&mut self, order: Order, schema: Symbol, taker: Option<PeerId>, now: Instant, time: Duration) {
+    fn reserve(&mut self, order: Order, schema: Symbol, taker: Option<PeerId>, now: Instant, until: Instant) {
         self.withdraw(order);
-        self.reserved.insert(order.id, Reservation { schema, taker, until: now + time });
-        self.check = self.check.into_iter().chain([now + time.min(SLOW)]).min();
+        self.reserved.insert(order.id, Reservation { schema, taker, until });
+        self.check = self.check.into_iter().chain([until.min(now + SLOW)]).min();
     }
 
     fn release(&mut self, id: EntryId, decliner: Option<u64>, replica: &mut Replica) -> Result<(), Error> {
