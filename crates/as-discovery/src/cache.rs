@@ -57,9 +57,13 @@ impl Cache {
         if self.next_sweep.is_none_or(|next| now < next) {
             return;
         }
-        let expired: Vec<_> = self.ads().filter(|ad| ad.header().expires() <= now).map(Checked::key).collect();
-        expired.iter().for_each(|key| _ = self.remove(key));
+        self.purge(|ad| ad.header().expires() <= now);
         self.next_sweep = self.ads().map(|ad| ad.header().expires()).min();
+    }
+
+    pub(crate) fn purge(&mut self, unwanted: impl Fn(&Checked) -> bool) {
+        let keys: Vec<_> = self.ads().filter(|ad| unwanted(ad)).map(Checked::key).collect();
+        keys.iter().for_each(|key| _ = self.remove(key));
     }
 
     pub(crate) fn next_sweep(&self) -> Option<Millis> {

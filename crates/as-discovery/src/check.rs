@@ -1,7 +1,9 @@
 //! What an ad must pass before it is cached, forwarded or returned.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use as_identity::revocation::Revocations;
 use as_identity::{Unverified, certified_key, verify_ad};
 use as_wire::ad::{AgentCard, AssetCard, CapabilityAd, GroupAd, PeerAd, SignedAd, SpaceAd, StoredAd};
 use as_wire::{
@@ -28,7 +30,7 @@ pub(crate) type Key = (Symbol, Option<PeerId>);
 /// The group that ads must be for.
 pub(crate) struct Scope {
     pub(crate) group: GroupId,
-    pub(crate) founder: Option<PeerId>,
+    pub(crate) revocations: Arc<Revocations>,
 }
 
 /// An ad that passed [`Scope::check`].
@@ -94,7 +96,7 @@ impl Scope {
             AdType::Group => {
                 let ad = verify_ad::<GroupAd>(&signed)?;
                 require(id == Name::group(&self.group), Refused::WrongId)?;
-                require(self.founder.as_ref().is_none_or(|founder| *founder == ad.issuer), Refused::NotIssuers)?;
+                require(self.revocations.founder().is_none_or(|founder| *founder == ad.issuer), Refused::NotIssuers)?;
             }
             AdType::Space => {
                 require(id == Name::space(&self.group, &verify_ad::<SpaceAd>(&signed)?.name), Refused::WrongId)?;
@@ -103,7 +105,16 @@ impl Scope {
             AdType::Agent => check_card(&verify_ad::<AgentCard>(&signed)?.into_inner(), &signed.key, now)?,
             AdType::Asset => _ = verify_ad::<AssetCard>(&signed)?,
         }
-        Ok(Checked { ad_type, header, stored: StoredAd { ad: signed.ad, ..stored.clone() } })
+        let checked = Checked { ad_type, header, stored: StoredAd { ad: signed.ad, ..stored.clone() } };
+        require(!self.is_revoked(&checked), Refused::Revoked).map(|()| checked)
+    }
+
+    /// Whether its issuer is revoked, or the agent or key that it is the card of.
+    pub(crate) fn is_revoked(&self, ad: &Checked) -> bool {
+        let of_card = |card: AgentCard| self.revocations.cutoff(&card.agent, card.agent_key.as_ref()).is_some();
+        self.revocations.version() > 0
+            && (self.revocations.has_peer(&ad.header.issuer)
+                || ad.ad_type == AdType::Agent && AgentCard::from_bytes(&ad.stored.ad).is_ok_and(of_card))
     }
 }
 

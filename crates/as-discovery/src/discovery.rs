@@ -12,7 +12,8 @@ use as_wire::payload::Value;
 use as_wire::{Bytes, EntryId, Wire};
 use parking_lot::{Mutex, MutexGuard};
 use rand::RngExt;
-use tokio::sync::mpsc;
+use tokio::sync::futures::Notified;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 
 use crate::cache::Cache;
@@ -33,6 +34,7 @@ struct Shared {
     state: Mutex<State>,
     /// Has the service look at its deadlines again. It closes when the service ends.
     wake: mpsc::Sender<()>,
+    offers: Notify,
 }
 
 #[derive(Default)]
@@ -63,8 +65,14 @@ impl Discovery {
     /// Starts discovery in `group`, until the peer stops or leaves it. Call it once for a group, and clone the result.
     pub fn start(group: &Group) -> Self {
         let (wake, woken) = mpsc::channel(1);
-        let scope = Scope { group: group.id().clone(), founder: group.founding().founder().cloned() };
-        let discovery = Self(Arc::new(Shared { group: group.clone(), scope, state: Mutex::default(), wake }));
+        let scope = Scope { group: group.id().clone(), revocations: group.trust().revocations().clone() };
+        let discovery = Self(Arc::new(Shared {
+            group: group.clone(),
+            scope,
+            state: Mutex::default(),
+            wake,
+            offers: Notify::new(),
+        }));
         group.register(Service::new(discovery.clone(), woken));
         discovery
     }
@@ -79,7 +87,7 @@ impl Discovery {
     ///
     /// To change an ad, advertise the new one: of those held under one id, the latest is the one refreshed. A space's
     /// ad is not published while another replica's says the same and has more than half of its lease left.
-    pub fn advertise(&self, ad: impl Ad) -> Result<Advertised, Error> {
+    pub fn advertise<A: Ad>(&self, ad: A) -> Result<Advertised, Error> {
         self.running()?;
         let (mut draft, mut state) = (Draft::new(ad)?, self.state());
         if let Some(item) = self.issue(&mut draft, &mut state.cache)? {
@@ -87,6 +95,9 @@ impl Discovery {
         }
         let handle = state.own.add(draft);
         _ = self.0.wake.try_send(());
+        if A::AD_TYPE == AdType::Capability {
+            self.note_offer();
+        }
         Ok(Advertised { discovery: self.clone(), handle })
     }
 
@@ -131,6 +142,15 @@ impl Discovery {
         wait: Duration,
     ) -> Result<Vec<Value>, Error> {
         self.search(Predicate::new(ad_type.parse()?, field_equals)?, wait).await.map(decode)
+    }
+
+    /// Resolves when an offer of a capability next reaches the cache. It counts from this call, not from its first poll.
+    pub fn next_offer(&self) -> Notified<'_> {
+        self.0.offers.notified()
+    }
+
+    pub(crate) fn note_offer(&self) {
+        self.0.offers.notify_waiters();
     }
 
     pub(crate) fn scope(&self) -> &Scope {

@@ -39,6 +39,9 @@ pub enum Error {
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refused {
+    /// Its issuer, its agent or its agent's key is revoked.
+    #[error("the group has revoked its issuer, its agent or that agent's key")]
+    Revoked,
     /// It is not one of the cached types.
     #[error("the ad is of an unknown type")]
     UnknownType,

@@ -29,6 +29,8 @@ pub(crate) struct Service {
     discovery: Discovery,
     woken: mpsc::Receiver<()>,
     started: Instant,
+    /// The version of the revocations by which the cache was last purged.
+    revocations: u64,
     /// The members in reach.
     partners: BTreeMap<PeerId, Partner>,
 }
@@ -63,7 +65,7 @@ impl Protocol for Service {
 
 impl Service {
     pub(crate) fn new(discovery: Discovery, woken: mpsc::Receiver<()>) -> Self {
-        Self { discovery, woken, started: Instant::now(), partners: BTreeMap::new() }
+        Self { discovery, woken, started: Instant::now(), revocations: 0, partners: BTreeMap::new() }
     }
 
     /// Publishes this peer's ads that are due, and says how long nothing else is.
@@ -101,6 +103,12 @@ impl Service {
                 Message::QueryHit(hit) => self.handle_hits(hit).await,
                 _ => self.local().count(Dropped::RefusedItem),
             },
+            Event::Trust => {
+                let scope = self.discovery.scope();
+                if std::mem::replace(&mut self.revocations, scope.revocations.version()) != self.revocations {
+                    self.discovery.state().cache.purge(|ad| scope.is_revoked(ad));
+                }
+            }
             Event::Lost(peer) => _ = self.partners.remove(&peer),
             _ => {}
         }
@@ -204,6 +212,9 @@ impl Service {
     /// Whether the ad was news, and found room.
     fn cache(&self, ad: &Checked, share: &Share) -> bool {
         let cached = self.discovery.state().cache.insert(ad.clone(), share.clone());
+        if ad.ad_type() == AdType::Capability && cached == Ok(true) {
+            self.discovery.note_offer();
+        }
         cached.inspect_err(|_| self.local().count(Dropped::Overflow)).unwrap_or(false)
     }
 

@@ -4,7 +4,11 @@ use std::sync::Arc;
 use as_wire::ad::{Advertisement, GroupAd, SignedAd, SignedGroupAd};
 use as_wire::{Bytes, Envelope, Frame, GroupId, Name, PeerId, PublicKey, Signature, Wire};
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use chacha20poly1305::ChaCha20Poly1305;
+use chacha20poly1305::aead::{Aead, KeyInit};
 use rand::{CryptoRng, RngExt};
+
+use crate::cipher::derive;
 
 /// What precedes the seed in the PKCS#8 form that every implementation's keystore holds.
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
@@ -81,6 +85,28 @@ impl Identity {
         ad.group = GroupId::of(&ad.founding_document(&signature));
         ad.id = Name::group(&ad.group);
         SignedGroupAd { ad, founder_key: self.public, signature }
+    }
+
+    /// Seals a secret for this identity's own store. Only the same `label` opens it.
+    pub fn seal_at_rest(&self, label: &str, secret: &[u8], rng: &mut impl CryptoRng) -> Bytes {
+        let nonce: [u8; 12] = rng.random();
+        let sealed = self.at_rest(label).encrypt(&nonce.into(), secret).expect("a secret is far below 256 GiB");
+        [&nonce[..], &sealed].concat().into()
+    }
+
+    /// Opens what [`seal_at_rest`](Self::seal_at_rest) gave.
+    pub fn open_at_rest(&self, label: &str, sealed: &[u8]) -> Option<Bytes> {
+        let (nonce, sealed) = sealed.split_first_chunk::<12>()?;
+        self.at_rest(label).decrypt(nonce.into(), sealed).ok().map(Bytes::from)
+    }
+
+    /// A secret for one purpose, which says nothing of this one or of those for other purposes.
+    pub(crate) fn derive(&self, purpose: &str) -> [u8; 32] {
+        derive(&self.seed, b"aspace", &[purpose.as_bytes()])
+    }
+
+    fn at_rest(&self, label: &str) -> ChaCha20Poly1305 {
+        ChaCha20Poly1305::new(&self.derive(&format!("at rest {label}")).into())
     }
 }
 

@@ -1,12 +1,20 @@
 //! Checks on the signed structures of wire 3.
 
 use std::ops::Deref;
+use std::sync::LazyLock;
 
 use as_wire::ad::{Advertisement, SignedAd, SignedGroupAd};
 use as_wire::credential::AgentCertificate;
-use as_wire::{AgentId, DRIFT, Envelope, Frame, GroupId, Millis, Name, PeerId, PublicKey, Wire, millis};
+use as_wire::{AgentId, DRIFT, Envelope, Frame, GroupId, Millis, Name, PeerId, PublicKey, Signature, Wire, millis};
+use dashmap::DashMap;
 
+use crate::session::Session;
 use crate::{SignatureBatch, owns, verify};
+
+const CACHED_CERTIFICATES: usize = 1024;
+
+/// Those that have verified, with their peers' keys. One travels with everything that its agent signs.
+static CERTIFICATES: LazyLock<DashMap<Signature, (PublicKey, AgentCertificate)>> = LazyLock::new(DashMap::new);
 
 /// A value whose signature was checked.
 #[derive(Debug, Clone, PartialEq)]
@@ -53,9 +61,21 @@ pub enum Unverified {
 
 /// Authenticates frames from one link, which attests `attested`. Signed ones are verified together.
 pub fn authenticate(frames: Vec<Frame>, attested: Option<&PeerId>) -> Vec<Result<Verified<Envelope>, Unverified>> {
+    authenticate_in(frames, attested, None)
+}
+
+/// Like [`authenticate`], on a link that may have a session.
+pub fn authenticate_in(
+    frames: Vec<Frame>,
+    attested: Option<&PeerId>,
+    session: Option<&Session>,
+) -> Vec<Result<Verified<Envelope>, Unverified>> {
     let mut batch = SignatureBatch::default();
     let mut queue = |Frame { envelope, sender_key, signature }| match (sender_key, signature) {
         (None, None) if attested == Some(&envelope.from) => Ok((envelope, false)),
+        (None, Some(tag)) if session.is_some_and(|session| session.has_tagged(&envelope, &tag)) => {
+            Ok((envelope, false))
+        }
         (None, _) => Err(Unverified::Unattested),
         (Some(key), _) if !owns(&envelope.from, &key) => Err(Unverified::WrongKey),
         (Some(key), signature) => {
@@ -103,7 +123,13 @@ pub fn certified_key(
         return Err(Unverified::Uncertified);
     }
     let signature = certificate.peer_signature.ok_or(Unverified::BadSignature)?;
-    signed_by(&agent.peer(), peer_key, &certificate.signed_bytes(), &signature)?;
+    if !CERTIFICATES.get(&signature).is_some_and(|known| known.0 == *peer_key && known.1 == *certificate) {
+        signed_by(&agent.peer(), peer_key, &certificate.signed_bytes(), &signature)?;
+        if CERTIFICATES.len() >= CACHED_CERTIFICATES {
+            CERTIFICATES.clear();
+        }
+        CERTIFICATES.insert(signature, (*peer_key, certificate.clone()));
+    }
     Ok(certificate.agent_key)
 }
 

@@ -1,9 +1,11 @@
 //! Whether a peer's credential lets it into a group.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use as_wire::ad::{Advertisement, PeerAd, Policy};
-use as_wire::{DRIFT, Millis, PeerId, Wire, record, sha256, text_enum};
+use as_identity::revocation::Revocations;
+use as_wire::ad::{Advertisement, PeerAd, Policy, Target};
+use as_wire::{DRIFT, Millis, PeerId, record, text_enum};
 
 use crate::ticket::ONE_PEER;
 use crate::{Action, Credential, Founding, JOIN_HINT};
@@ -13,6 +15,17 @@ pub const REFUSAL_PIPE: &str = "aspace:cap/refusal";
 /// The hint of a peer that keeps nothing, and so has another id at its next start.
 pub const PASSING: &str = "aspace.passing";
 const REMEMBERED: usize = 10_000;
+/// How many of a peer's earlier tickets are remembered, to be closed if it is revoked.
+const EARLIER_TICKETS: usize = 32;
+
+/// Decides who may be in a group whose policy is POLICY. Every member needs the same one.
+///
+/// It is asked about each advertisement of each peer but the founder, so it must answer from memory. A member that it
+/// stops admitting leaves the view.
+pub trait Validator: std::fmt::Debug + Send + Sync + 'static {
+    /// Whether the peer that signed `ad` may be a member. Its hints carry whatever proof it has.
+    fn admits(&self, ad: &PeerAd, now: Millis) -> bool;
+}
 
 text_enum! {
     /// Why a peer is turned away.
@@ -32,8 +45,18 @@ text_enum! {
         Expired = "EXPIRED",
         #[error("the ticket is for one peer and has been used; ask for a new one, or for a fleet ticket")]
         Used = "USED",
-        #[error("the group admits by a policy that this peer cannot judge")]
+        #[error("the group's policy does not admit this peer; check its token or credential")]
         Policy = "POLICY",
+        #[error("the ticket has been withdrawn; ask for a new one")]
+        Withdrawn = "WITHDRAWN",
+        #[error("the peer has been revoked; it can return only with a new home and a new ticket")]
+        Revoked = "REVOKED",
+        #[error("the link does not prove who the peer is; use TLS, with a certificate from the group's authority if it has one")]
+        Unattested = "UNATTESTED",
+        #[error("the peer is in quarantine for ten minutes, after sending forged or malformed data")]
+        Quarantined = "QUARANTINED",
+        #[error("the group has as many members as it can")]
+        Full = "FULL",
         #[error("another running process has this peer's key; stop one, and give a copied home new keys by joining afresh")]
         Duplicate = "DUPLICATE",
     }
@@ -45,18 +68,32 @@ record! {
         peer: PeerId = "peer",
         /// The hash of the delegation.
         ticket: [u8; 32] = "ticket",
+        earlier: Option<Vec<[u8; 32]>> = "earlier" optional,
         at: Millis = "at",
         /// It will not come back once it has stopped, and its ticket is good for others too.
         passing: bool = "passing",
     }
 }
 
+impl Admitted {
+    /// The hashes of the tickets that the peer has come with, the latest first.
+    pub fn tickets(&self) -> impl Iterator<Item = &[u8; 32]> {
+        [&self.ticket].into_iter().chain(self.earlier.iter().flatten())
+    }
+}
+
 #[derive(Debug)]
-pub(crate) struct Admission(BTreeMap<PeerId, Admitted>);
+pub(crate) struct Admission {
+    pub(crate) admitted: BTreeMap<PeerId, Admitted>,
+    pub(crate) revocations: Arc<Revocations>,
+    pub(crate) validator: Option<Arc<dyn Validator>>,
+}
 
 impl Admission {
-    pub(crate) fn new(admitted: Vec<Admitted>) -> Self {
-        Self(admitted.into_iter().map(|admitted| (admitted.peer.clone(), admitted)).collect())
+    pub(crate) fn new(founding: &Founding, admitted: Vec<Admitted>) -> Self {
+        let admitted = admitted.into_iter().map(|admitted| (admitted.peer.clone(), admitted)).collect();
+        let revocations = Arc::new(Revocations::new(founding.id(), founding.founder().cloned(), None));
+        Self { admitted, revocations, validator: None }
     }
 
     /// A ticket's expiry and single use bind only a first admission. A peer is `vouched` for when a member has
@@ -69,49 +106,64 @@ impl Admission {
         now: Millis,
         actions: &mut Vec<Action>,
     ) -> Result<(), Refusal> {
+        let peer = ad.issuer.clone();
         let founder = match (founding.policy(), founding.founder()) {
-            (_, Some(founder)) if *founder == ad.issuer => return Ok(()),
+            (_, Some(founder)) if *founder == peer => return Ok(()),
+            _ if self.revocations.has_peer(&peer) => return Err(Refusal::Revoked),
             (Policy::Open, _) => return Ok(()),
             (Policy::Invite, Some(founder)) => founder,
-            _ => return Err(Refusal::Policy),
+            _ => return self.validator.as_ref().filter(|it| it.admits(ad, now)).map(drop).ok_or(Refusal::Policy),
         };
         let credential = ad.hints.get(JOIN_HINT).ok_or(Refusal::NoCredential)?.parse::<Credential>().ok();
         let sound = credential.filter(|credential| credential.holds(founder, &ad.group, &ad.issuer));
-        let Credential::Delegated(credential) = sound.ok_or(Refusal::BadCredential)? else { return Ok(()) };
+        let credential = sound.ok_or(Refusal::BadCredential)?;
+        if credential.hashes().any(|hash| self.revocations.of_credential(&Target::join_credential(&hash)).is_some()) {
+            return Err(Refusal::Withdrawn);
+        }
+        let (Some(ticket), Credential::Delegated(credential)) = (credential.hashes().nth(1), credential) else {
+            return Ok(());
+        };
 
-        let (delegation, peer) = (credential.delegation, ad.issuer.clone());
-        let ticket = sha256(&delegation.to_bytes());
-        if self.0.get(&peer).is_some_and(|admitted| admitted.ticket == ticket) {
+        let (delegation, known) = (credential.delegation, self.admitted.get(&peer));
+        if self.revocations.is_shut_out(&ticket, &peer) {
+            return Err(Refusal::Withdrawn);
+        }
+        if known.is_some_and(|admitted| admitted.ticket == ticket) {
             return Ok(());
         }
+        let earlier = known.map(|known| known.tickets().take(EARLIER_TICKETS).copied().collect());
         if !vouched && delegation.not_after < now {
             return Err(Refusal::Expired);
         }
-        if !vouched && delegation.label == ONE_PEER && self.0.values().any(|admitted| admitted.ticket == ticket) {
+        if !vouched
+            && delegation.label == ONE_PEER
+            && self.admitted.values().any(|it| it.peer != peer && it.tickets().any(|used| *used == ticket))
+        {
             return Err(Refusal::Used);
         }
         let passing = ad.has_hint(PASSING) && delegation.label != ONE_PEER;
-        self.remember(Admitted { peer, ticket, at: now, passing }, actions);
+        self.remember(Admitted { peer, ticket, earlier, at: now, passing }, actions);
         Ok(())
     }
 
     pub(crate) fn passing(&self) -> impl Iterator<Item = &PeerId> {
-        self.0.values().filter(|admitted| admitted.passing).map(|admitted| &admitted.peer)
+        self.admitted.values().filter(|admitted| admitted.passing).map(|admitted| &admitted.peer)
     }
 
     pub(crate) fn forget_if_passing(&mut self, peer: &PeerId, actions: &mut Vec<Action>) {
-        if self.0.get(peer).is_some_and(|admitted| admitted.passing) {
-            self.0.remove(peer);
+        if self.admitted.get(peer).is_some_and(|admitted| admitted.passing) {
+            self.admitted.remove(peer);
             actions.push(Action::Forget(peer.clone()));
         }
     }
 
     fn remember(&mut self, admitted: Admitted, actions: &mut Vec<Action>) {
-        if self.0.len() >= REMEMBERED {
-            let oldest = self.0.values().min_by_key(|it| (!it.passing, it.at)).map(|admitted| admitted.peer.clone());
-            actions.extend(oldest.and_then(|peer| self.0.remove(&peer)).map(|gone| Action::Forget(gone.peer)));
+        if self.admitted.len() >= REMEMBERED {
+            let oldest =
+                self.admitted.values().min_by_key(|it| (!it.passing, it.at)).map(|admitted| admitted.peer.clone());
+            actions.extend(oldest.and_then(|peer| self.admitted.remove(&peer)).map(|gone| Action::Forget(gone.peer)));
         }
-        self.0.insert(admitted.peer.clone(), admitted.clone());
+        self.admitted.insert(admitted.peer.clone(), admitted.clone());
         actions.push(Action::Remember(admitted));
     }
 }

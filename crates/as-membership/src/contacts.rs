@@ -70,6 +70,11 @@ impl Contacts {
         self.0.retain(|listed| !listed.passing || listed.contact.peer.as_ref() != Some(peer));
     }
 
+    /// Says whether any was listed.
+    pub(crate) fn forget(&mut self, unwanted: impl Fn(&PeerId) -> bool) -> bool {
+        self.0.extract_if(.., |listed| listed.contact.peer.as_ref().is_some_and(&unwanted)).count() > 0
+    }
+
     pub(crate) fn found(&mut self, contact: &Contact, peer: &PeerId) {
         if let Some(listed) = self.0.iter_mut().find(|listed| listed.contact == *contact) {
             listed.occupant = Some(peer.clone());

@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use as_identity::{Identity, owns, verify};
 use as_wire::credential::{DelegatedCredential, Delegation, FounderCredential, JoinView};
-use as_wire::{Error, GroupId, PeerId, Wire};
+use as_wire::{Error, GroupId, PeerId, Wire, sha256};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
@@ -30,6 +30,15 @@ impl Credential {
     pub(crate) fn delegated(invite_key: &Identity, delegation: Delegation, candidate: &PeerId) -> Self {
         let signature = invite_key.sign(&view(&delegation.group, candidate));
         Self::Delegated(DelegatedCredential { delegation, signature })
+    }
+
+    /// The hashes by which a revocation may name it: its own, and then its delegation's.
+    pub fn hashes(&self) -> impl Iterator<Item = [u8; 32]> + use<> {
+        let (own, delegation) = match self {
+            Self::Founder(direct) => (direct.to_bytes(), None),
+            Self::Delegated(delegated) => (delegated.to_bytes(), Some(delegated.delegation.to_bytes())),
+        };
+        [own].into_iter().chain(delegation).map(|bytes| sha256(&bytes))
     }
 
     /// Whether its signatures lead from `founder` to `candidate` in `group`. Expiry is judged at admission.

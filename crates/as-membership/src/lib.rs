@@ -4,6 +4,7 @@
 //! [`Action`]s. Suspicion stays local: a departure is learned from silence, never from another member's verdict.
 
 mod admission;
+mod conduct;
 mod contacts;
 mod credential;
 mod founding;
@@ -11,7 +12,7 @@ mod probes;
 mod ticket;
 mod view;
 
-pub use admission::{Admitted, PASSING, REFUSAL_PIPE, Refusal};
+pub use admission::{Admitted, PASSING, REFUSAL_PIPE, Refusal, Validator};
 use as_wire::Millis;
 pub use contacts::Contact;
 pub use credential::{Credential, JOIN_HINT};

@@ -26,6 +26,7 @@ record! {
         delegation: Delegation = "delegation",
         invite_seed: [u8; 32] = "inviteSeed",
         may_invite: bool = "mayInvite",
+        sealed: Option<bool> = "sealed" optional,
     }
 }
 
@@ -101,7 +102,7 @@ impl Ticket {
         };
         delegation.signature = founder.sign(&delegation.signed_bytes());
         let (invite_seed, may_invite) = (*invite_key.seed(), invitation.delegate);
-        let fields = Box::new(Fields { founding: signed, contacts, delegation, invite_seed, may_invite });
+        let fields = Box::new(Fields { founding: signed, contacts, delegation, invite_seed, may_invite, sealed: None });
         Ok(Self { founding: founding.clone(), fields })
     }
 
@@ -115,6 +116,22 @@ impl Ticket {
         }
         let fields = Box::new(Fields { contacts, may_invite: delegate, ..*self.fields.clone() });
         Ok(Self { founding: self.founding.clone(), fields })
+    }
+
+    /// The same ticket, saying whether the group's payloads are sealed, so that its holder writes nothing in the clear.
+    pub fn sealed(mut self, sealed: bool) -> Self {
+        self.fields.sealed = sealed.then_some(true);
+        self
+    }
+
+    /// Whether it says that the group's payloads are sealed.
+    pub fn is_sealed(&self) -> bool {
+        self.fields.sealed.is_some()
+    }
+
+    /// The hash by which a revocation names it, and every ticket passed on from it.
+    pub fn hash(&self) -> [u8; 32] {
+        sha256(&self.fields.delegation.to_bytes())
     }
 
     /// The group.

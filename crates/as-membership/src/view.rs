@@ -1,18 +1,21 @@
 //! The view: the members that this peer believes are alive.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use as_identity::revocation::Revocations;
 use as_identity::{Verified, verify_ad};
-use as_wire::ad::{PeerAd, SignedAd};
+use as_wire::ad::{PeerAd, Policy, SignedAd};
 use as_wire::message::{Ack, Message};
 use as_wire::{Bytes, DRIFT, GroupId, Millis, PeerId, Wire};
 use rand::Rng;
 use rand::seq::IteratorRandom;
 
 use crate::admission::{Admission, is_current};
+use crate::conduct::Conduct;
 use crate::contacts::Contacts;
 use crate::probes::Probes;
-use crate::{Admitted, Contact, Founding, Now, PASSING, Refusal};
+use crate::{Admitted, Contact, Founding, Now, PASSING, Refusal, Validator};
 
 /// How long a member stays without a frame or a fresh advertisement.
 const MEMBER_TTL: Millis = 30_000;
@@ -21,6 +24,10 @@ const REFRESH_PERIOD: Millis = 12_000;
 const ABSENCE: Millis = 24 * 3_600_000;
 /// A longer gap between ticks means that this process was paused, and the silence was our own.
 const STALL: Millis = 2_000;
+const MAX_MEMBERS: usize = 4096;
+const MAX_AD_BYTES: usize = 32 << 10;
+/// The most peers that are remembered as having left.
+const MAX_GONE: usize = 65_536;
 
 /// One peer's view of one group.
 ///
@@ -31,6 +38,7 @@ pub struct Membership {
     group: GroupId,
     founding: Founding,
     admission: Admission,
+    conduct: Conduct,
     members: BTreeMap<PeerId, Member>,
     /// When each was dropped, so that an old advertisement cannot bring it back.
     dropped: BTreeMap<PeerId, Millis>,
@@ -121,13 +129,14 @@ impl Membership {
             .into_iter()
             .filter(|contact| contact.peer.as_ref() != Some(&me))
             .for_each(|it| _ = listed.add(it, false));
-        let admission = Admission::new(admitted);
+        let admission = Admission::new(&founding, admitted);
         Self {
             me,
             group: founding.id(),
             founding,
             absent: admission.passing().map(|peer| (peer.clone(), now.uptime)).collect(),
             admission,
+            conduct: Conduct::default(),
             members: BTreeMap::new(),
             dropped: BTreeMap::new(),
             contacts: listed,
@@ -138,8 +147,18 @@ impl Membership {
         }
     }
 
+    /// Has admission heed these revocations, and in a POLICY group this validator.
+    pub fn guarded(mut self, revocations: Arc<Revocations>, validator: Option<Arc<dyn Validator>>) -> Self {
+        self.contacts.forget(|peer| revocations.has_peer(peer));
+        (self.admission.revocations, self.admission.validator) = (revocations, validator);
+        self
+    }
+
     /// Judges an encoded [`SignedAd`].
     pub fn handle_ad(&mut self, signed: &Bytes, source: Source<'_>, now: Now) -> Result<Heard, Refusal> {
+        if signed.len() > MAX_AD_BYTES {
+            return Err(Refusal::BadAdvertisement);
+        }
         // The view keeps these bytes, which must not hold on to a whole read buffer.
         let signed = Bytes::copy_from_slice(signed);
         let ad = SignedAd::from_bytes(&signed).ok().and_then(|signed| verify_ad::<PeerAd>(&signed).ok());
@@ -157,6 +176,10 @@ impl Membership {
             return Err(Refusal::Clock);
         }
 
+        if let Some(refusal) = self.bars(&peer, now) {
+            return Err(refusal);
+        }
+
         let known = self.members.get(&peer);
         let superseded = match known {
             Some(member) => member.signed == signed || !first_hand && ad.issued <= member.ad.issued,
@@ -164,6 +187,9 @@ impl Membership {
         };
         if superseded || peer == self.me {
             return Ok(Heard { peer, joined: false, fresh: false });
+        }
+        if known.is_none() && self.members.len() >= MAX_MEMBERS {
+            return Err(Refusal::Full);
         }
         if known.is_none_or(|member| member.ad.hints != ad.hints) {
             let listed = self.contacts.iter().any(|contact| contact.peer.as_ref() == Some(&peer));
@@ -181,6 +207,40 @@ impl Membership {
             self.actions.push(Action::Joined(peer.clone()));
         }
         Ok(Heard { peer, joined, fresh: true })
+    }
+
+    /// Drops the members that would no longer be admitted. Call it when the revocations have changed.
+    pub fn review(&mut self, now: Now) {
+        let Self { me, founding, admission, members, contacts, actions, .. } = self;
+        let revocations = admission.revocations.clone();
+        let unwanted = |member: &&Member| {
+            revocations.has_peer(me) || admission.judge(founding, &member.ad, true, now.wall, actions).is_err()
+        };
+        let unwanted: Vec<_> = members.values().filter(unwanted).map(|member| member.id().clone()).collect();
+        if contacts.forget(|peer| revocations.has_peer(peer)) {
+            actions.push(Action::SaveContacts);
+        }
+        unwanted.into_iter().for_each(|peer| self.remove(peer, now));
+    }
+
+    /// Counts a strike against a member. Says whether that has put it in quarantine, and so out of the view.
+    pub fn strike(&mut self, peer: &PeerId, now: Now) -> bool {
+        let out = self.members.contains_key(peer) && self.conduct.strike(peer, now.uptime);
+        if out {
+            self.remove(peer.clone(), now);
+        }
+        out
+    }
+
+    /// Why nothing at all is heard from a peer, if nothing is.
+    pub fn bars(&self, peer: &PeerId, now: Now) -> Option<Refusal> {
+        let quarantined = || self.conduct.is_quarantined(peer, now.uptime).then_some(Refusal::Quarantined);
+        self.admission.revocations.has_peer(peer).then_some(Refusal::Revoked).or_else(quarantined)
+    }
+
+    /// The peers that came with tickets, present or not.
+    pub fn admitted(&self) -> impl Iterator<Item = &Admitted> + Clone {
+        self.admission.admitted.values()
     }
 
     /// Notes that a member sent a frame, which is all that a probe asks.
@@ -226,6 +286,17 @@ impl Membership {
         }
     }
 
+    /// Lists those of `contacts` that it does not know of already.
+    pub fn add_contacts(&mut self, contacts: &[Contact]) {
+        for contact in contacts {
+            let revoked = |peer| self.admission.revocations.has_peer(peer);
+            let unwanted = contact.peer.as_ref().is_some_and(|peer| *peer == self.me || revoked(peer));
+            if !unwanted && !self.contacts.iter().any(|listed| listed.peer == contact.peer) {
+                self.contacts.add(contact.clone(), false);
+            }
+        }
+    }
+
     /// Notes who answered at a seed, which then needs no dialling while that peer is in reach.
     pub fn handle_found(&mut self, contact: &Contact, peer: &PeerId) {
         self.contacts.found(contact, peer);
@@ -239,23 +310,23 @@ impl Membership {
         }
         let mut gone = self.probes.tick(&self.members, now.uptime, rng, &mut self.actions);
         gone.extend(self.members().filter(|member| now.uptime - member.heard >= MEMBER_TTL).map(|it| it.id().clone()));
-        for peer in gone {
-            self.probes.settle(&peer);
-            if let Some(member) = self.members.remove(&peer) {
-                self.absent.extend(member.ad.has_hint(PASSING).then(|| (peer.clone(), now.uptime)));
-                self.dropped.insert(peer.clone(), now.wall);
-                self.actions.push(Action::Left(peer));
-            }
-        }
+        gone.into_iter().for_each(|peer| self.remove(peer, now));
 
         if now.uptime - self.refreshed >= REFRESH_PERIOD {
             self.refreshed = now.uptime;
+            // What a validator admits may lapse with time alone.
+            if self.founding.policy() == Policy::Custom {
+                self.review(now);
+            }
             self.actions.push(Action::Refresh);
             self.forget_the_long_gone(now);
         }
-        let in_reach = |peer: &PeerId| *peer == self.me || self.members.get(peer).is_some_and(|member| member.linked);
+        let needless = |peer: &PeerId| {
+            let in_reach = *peer == self.me || self.members.get(peer).is_some_and(|member| member.linked);
+            in_reach || self.conduct.is_quarantined(peer, now.uptime)
+        };
         let alone = self.linked().next().is_none();
-        let due = self.contacts.due(now.uptime, alone, in_reach);
+        let due = self.contacts.due(now.uptime, alone, needless);
         self.actions.extend(due.into_iter().map(Action::Dial));
     }
 
@@ -310,6 +381,15 @@ impl Membership {
         let listed: BTreeSet<_> = digest.split(|&byte| byte == b'\n').collect();
         let ads = self.members().map(|member| (member.id(), &member.signed)).chain([(&self.me, own)]);
         ads.filter(|(peer, _)| !listed.contains(peer.as_str().as_bytes())).map(|(_, ad)| ad.clone()).collect()
+    }
+
+    fn remove(&mut self, peer: PeerId, now: Now) {
+        self.probes.settle(&peer);
+        let Some(member) = self.members.remove(&peer) else { return };
+        let passing = member.ad.has_hint(PASSING) && self.absent.len() < MAX_GONE;
+        self.absent.extend(passing.then(|| (peer.clone(), now.uptime)));
+        self.dropped.extend((self.dropped.len() < MAX_GONE).then(|| (peer.clone(), now.wall)));
+        self.actions.push(Action::Left(peer));
     }
 
     fn forget_the_long_gone(&mut self, now: Now) {

@@ -1,3 +1,4 @@
+use as_identity::revocation::Rejected;
 use as_membership::{InviteError, Refusal};
 use as_wire::ad::Endpoint;
 use as_wire::{GroupId, PeerId};
@@ -31,6 +32,15 @@ pub enum Error {
     /// No ticket can be made.
     #[error(transparent)]
     Invite(#[from] InviteError),
+    /// The revocation would not be believed.
+    #[error(transparent)]
+    Revocation(#[from] Rejected),
+    /// The group has revoked this peer.
+    #[error("the group has revoked this peer; it can return only with a new home and a new ticket")]
+    Revoked,
+    /// What was asked does not fit the group.
+    #[error("{0}")]
+    Unfit(&'static str),
     /// The store failed.
     #[error(transparent)]
     Store(#[from] as_store::Error),
@@ -55,6 +65,11 @@ pub enum Trouble {
     /// Another peer answers at a member's address.
     #[error("the peer at {0} is not {1}; that member has moved or been replaced")]
     WrongPeer(Endpoint, PeerId),
+    /// What answers at a member's address does not prove who it is.
+    #[error(
+        "the certificate at {0} is not one that this peer trusts; check that both have the same authority, or none, and that it is neither expired nor revoked"
+    )]
+    Unattested(Endpoint),
     /// The far end hung up.
     #[error("{0} closed the link without a word; check that it is a peer, and speaks that transport")]
     Closed(Endpoint),

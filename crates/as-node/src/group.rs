@@ -2,16 +2,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use as_gossip::Trail;
+use as_identity::Epoch;
+use as_identity::revocation::Reason;
 use as_membership::{Contact, Founding, Invitation, InviteError, Ticket};
 use as_store::Batch;
-use as_wire::ad::{Endpoint, PeerAd};
+use as_wire::ad::{Endpoint, PeerAd, Target};
 use as_wire::message::Message;
 use as_wire::{Bytes, GroupId, Millis, PeerId, millis};
 
-use crate::driver::{Command, GroupCommand, Mailbox};
+use crate::driver::{Command, GroupCommand, Mailbox, Revoking};
 use crate::protocol::inbox;
 use crate::saved::Seat;
-use crate::{Departure, Error, Local, Protocol, Receipt, Rumors};
+use crate::{Departure, Error, Inbox, Local, Protocol, Receipt, Route, Rumors, Trust};
 
 /// How many listening members a ticket names, so that it works while its maker is down.
 const TICKET_CONTACTS: usize = 3;
@@ -23,7 +25,7 @@ pub struct Group(Arc<Shared>);
 struct Shared {
     id: GroupId,
     founding: Founding,
-    ticket: Option<Ticket>,
+    trust: Arc<Trust>,
     had_contacts: bool,
     plain: bool,
     advertised: Arc<[Endpoint]>,
@@ -49,13 +51,14 @@ pub struct MemberStatus {
 impl Group {
     pub(crate) fn new(
         seat: &Seat,
+        trust: Arc<Trust>,
         local: Arc<Local>,
         mailbox: Mailbox,
         advertised: Arc<[Endpoint]>,
         plain: bool,
     ) -> Self {
-        let (founding, ticket, had_contacts) = (seat.founding.clone(), seat.ticket.clone(), !seat.contacts.is_empty());
-        Self(Arc::new(Shared { id: founding.id(), founding, ticket, had_contacts, plain, advertised, local, mailbox }))
+        let (founding, had_contacts) = (seat.founding.clone(), !seat.contacts.is_empty());
+        Self(Arc::new(Shared { id: founding.id(), founding, trust, had_contacts, plain, advertised, local, mailbox }))
     }
 
     /// The group's id.
@@ -71,6 +74,11 @@ impl Group {
     /// The node's identity, clocks and counters.
     pub fn local(&self) -> &Arc<Local> {
         &self.0.local
+    }
+
+    /// Its revocations, its authorizer and its content keys.
+    pub fn trust(&self) -> &Arc<Trust> {
+        &self.0.trust
     }
 
     /// The addresses that this peer advertises.
@@ -91,7 +99,11 @@ impl Group {
     /// Waits until a member has admitted this peer. Fails at a refusal, or after `patience` with the likely cause.
     pub async fn admitted(&self, patience: Duration) -> Result<(), Error> {
         let deadline = self.local().now().uptime + millis(patience);
-        self.ask(|reply| GroupCommand::Admitted { deadline, reply }).await??;
+        let admitted = self.ask(|reply| GroupCommand::Admitted { deadline, reply }).await?;
+        if self.trust().revocations().has_peer(self.local().id()) {
+            return Err(Error::Revoked);
+        }
+        admitted?;
         let flushed = self.local().store()?.commit(Batch::default());
         Ok(flushed.await?)
     }
@@ -116,13 +128,71 @@ impl Group {
             .map(|(peer, endpoints)| Contact { peer: Some(peer), endpoints })
             .take(TICKET_CONTACTS)
             .collect();
-        let ticket = match &self.0.ticket {
+        let ticket = match self.ask(GroupCommand::Ticket).await? {
             Some(own) => own.pass_on(contacts, invitation.delegate, local.wall()),
             None => local.random(|rng| {
                 Ticket::issue(local.identity(), self.founding(), contacts, invitation, local.wall(), rng)
             }),
         }?;
+        let ticket = ticket.sealed(self.trust().keys().is_sealed());
         if ticket.contacts().is_empty() { Err(InviteError::NoAddress.into()) } else { Ok(ticket) }
+    }
+
+    /// Goes by a new ticket to the same group from now on, as a fleet does before its old one is revoked.
+    pub fn renew(&self, ticket: Ticket) -> Result<(), Error> {
+        if ticket.founding().id() != *self.id() {
+            return Err(Error::Unfit("the ticket is for another group"));
+        }
+        self.tell(GroupCommand::Renew(ticket));
+        Ok(())
+    }
+
+    /// Sets a hint in this peer's advertisement, such as a fresh token.
+    pub fn set_hint(&self, key: &str, value: &str) {
+        self.tell(GroupCommand::Hint(key.into(), value.into()));
+    }
+
+    /// Removes a peer for good, and closes its tickets to newcomers. Only the founder may.
+    ///
+    /// A `successor` inherits the grants that name the peer, and may still come on its ticket.
+    pub async fn revoke_peer(&self, peer: &PeerId, reason: Reason, successor: Option<PeerId>) -> Result<(), Error> {
+        self.issue(Revoking::Peer { peer: peer.clone(), reason, successor, evidence: None }).await
+    }
+
+    /// Revokes an agent, an agent's key, a channel certificate, or a join credential with all who are in on it.
+    ///
+    /// The founder may revoke any, and a peer its own agents and their keys. What is dated from `effective` on is
+    /// refused when newly seen.
+    pub async fn revoke(&self, target: Target, reason: Reason, effective: Option<Millis>) -> Result<(), Error> {
+        self.issue(Revoking::Credential { target, reason, effective }).await
+    }
+
+    /// Closes a ticket to newcomers. Those whom the founder has seen come on it stay.
+    pub async fn close_ticket(&self, ticket: &Ticket) -> Result<(), Error> {
+        self.issue(Revoking::Ticket(ticket.hash())).await
+    }
+
+    /// Stores content keys whose proofs the caller has checked, and then puts them to use.
+    ///
+    /// With none, it stores what else is known of the keys: that they are required, and how much each has sealed.
+    pub async fn install_keys(&self, epochs: Vec<Epoch>) -> Result<(), Error> {
+        let flushed = self.trust().save_keys(&epochs)?.await;
+        // A key that others have can be fetched again, but what was sealed under a lost one of our own is lost.
+        let safe = |epoch: &Epoch| flushed.is_ok() || epoch.rotator.as_ref() != Some(self.local().id());
+        epochs.into_iter().filter(safe).for_each(|epoch| _ = self.trust().keys().install(epoch));
+        drop(self.trust().save_keys(&[])?);
+        self.stir();
+        Ok(flushed?)
+    }
+
+    /// Has the protocols look again at what they were refused, as when the authorizer has learned something.
+    pub fn stir(&self) {
+        self.tell(GroupCommand::Stir);
+    }
+
+    /// Counts a strike against a member that has sent what no honest peer would. Sixteen bring a quarantine.
+    pub fn strike(&self, member: PeerId) {
+        self.tell(GroupCommand::Strike(member));
     }
 
     /// Leaves: its protocols end, and the store forgets the group. What they stored stays, for a later return.
@@ -130,10 +200,17 @@ impl Group {
         Ok(self.0.mailbox.ask(|reply| Command::Leave(self.id().clone(), reply)).await?.await?)
     }
 
-    /// Starts a protocol in a task of its own. Of two that claim one route, the first gets it.
+    /// Starts a protocol in a task of its own. Of two that claim one stream or kind, the first gets it.
     pub fn register(&self, protocol: impl Protocol) {
         let (outlet, inbox) = inbox(protocol.routes());
-        self.tell(GroupCommand::Register(outlet, Box::pin(protocol.run(self.clone(), inbox))));
+        self.tell(GroupCommand::Register(outlet, Some(Box::pin(protocol.run(self.clone(), inbox)))));
+    }
+
+    /// A protocol's events, for a task of the caller's own. They stop when the inbox is dropped.
+    pub fn listen(&self, routes: Vec<Route>) -> Inbox {
+        let (outlet, inbox) = inbox(routes);
+        self.tell(GroupCommand::Register(outlet, None));
+        inbox
     }
 
     /// Spreads items on a stream, together and in order. All of them must fit in one frame.
@@ -169,9 +246,15 @@ impl Group {
         self.tell(GroupCommand::Probe(member));
     }
 
-    /// Sends one message to a member. It may be lost, like a datagram.
+    /// Sends one message to a member. It may be lost, like a datagram. A pipe's may be sent to this peer itself.
     pub fn send(&self, to: PeerId, message: Message) {
         self.tell(GroupCommand::Send(to, message));
+    }
+
+    async fn issue(&self, revoking: Revoking) -> Result<(), Error> {
+        self.ask(|reply| GroupCommand::Revoke(revoking, reply)).await??;
+        let flushed = self.local().store()?.commit(Batch::default());
+        Ok(flushed.await?)
     }
 
     fn tell(&self, command: GroupCommand) {

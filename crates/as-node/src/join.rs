@@ -1,12 +1,13 @@
 //! The ways into a group.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use as_identity::{authenticate, verify_founding};
-use as_membership::{Contact, Credential, Founding, Ticket};
+use as_identity::{Authorizer, ContentKey, authenticate, verify_founding};
+use as_membership::{Contact, Credential, Founding, Ticket, Validator};
 use as_wire::ad::{Endpoint, Policy};
 use as_wire::message::Message;
-use as_wire::{Envelope, Frame, GroupId, Wire};
+use as_wire::{Envelope, Frame, GroupId, PeerId, TextMap, Wire};
 use tokio::time::timeout;
 
 use crate::listen::Transports;
@@ -20,6 +21,24 @@ pub struct Join {
     pub(crate) origin: Origin,
     pub(crate) seeds: Vec<Endpoint>,
     pub(crate) credential: Option<Credential>,
+    pub(crate) rules: Rules,
+}
+
+/// What this peer holds a group to. They are its own settings, so give every member the same.
+#[derive(Debug, Clone, Default)]
+pub struct Rules {
+    /// Decides what members may do. Without one they may do all but rotate the content key.
+    pub authorizer: Option<Arc<dyn Authorizer>>,
+    /// Decides who may be in a POLICY group. A group that is founded with one has that policy.
+    pub validator: Option<Arc<dyn Validator>>,
+    /// Who may revoke, and rotate keys, in a text-founded group.
+    pub founder: Option<PeerId>,
+    /// What this peer's advertisement carries for others to judge, such as a token.
+    pub hints: TextMap,
+    /// Payloads are sealed. A ticket says so too, and a peer that has once known it remembers.
+    pub sealed: bool,
+    /// The key of epoch 0, for a group that shares one with peers in other languages. It implies `sealed`.
+    pub content_key: Option<ContentKey>,
 }
 
 #[derive(Debug, Clone)]
@@ -68,6 +87,11 @@ impl Join {
         self
     }
 
+    /// Sets the rules.
+    pub fn rules(self, rules: Rules) -> Self {
+        Self { rules, ..self }
+    }
+
     /// The group's id, unless it is yet to be founded.
     pub fn group(&self) -> Option<GroupId> {
         match &self.origin {
@@ -89,7 +113,7 @@ impl Join {
     }
 
     fn new(origin: Origin) -> Self {
-        Self { origin, seeds: Vec::new(), credential: None }
+        Self { origin, seeds: Vec::new(), credential: None, rules: Rules::default() }
     }
 }
 

@@ -203,7 +203,11 @@ impl Local {
     }
 
     pub(crate) fn now(&self) -> Now {
-        Now { wall: self.wall(), uptime: millis(self.started.elapsed()) }
+        Now { wall: self.wall(), uptime: self.uptime() }
+    }
+
+    pub(crate) fn uptime(&self) -> Millis {
+        millis(self.started.elapsed())
     }
 
     /// A stamp for what nobody keeps, such as an envelope.

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use as_identity::Identity;
+use as_identity::revocation::Revocations;
+use as_identity::{Authority, Epoch, Identity};
 use as_membership::Founding;
 use as_store::Batch;
 use as_wire::GroupId;
@@ -8,11 +9,11 @@ use as_wire::ad::{Endpoint, Policy};
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
-use crate::driver::{Command, Driver, Mailbox};
+use crate::driver::{Command, Driver, Entrance, Mailbox};
 use crate::join::{Origin, fetch_founding};
 use crate::listen::{Transports, bind};
-use crate::saved::{Seat, load_admitted};
-use crate::{Env, Error, Group, Join, Local, Refusal, Trouble};
+use crate::saved::{Seat, load_admitted, load_revocations};
+use crate::{Env, Error, Group, Join, Local, Refusal, Trouble, Trust};
 
 /// Where a node listens, and what it says of itself. The default is a dial-only peer.
 #[derive(Debug, Clone, Default)]
@@ -23,6 +24,24 @@ pub struct Config {
     pub advertise: Vec<Endpoint>,
     /// Speaks wire 3 alone, as peers in other languages do: no hints, bundles, receipts or range sync.
     pub plain: bool,
+    /// What shows who sent each frame.
+    pub frames: Frames,
+    /// Hears a peer only on a link that proves who it is.
+    pub require_attestation: bool,
+    /// Judges the certificates on open links again, and lets its evidence revoke a peer.
+    pub authority: Option<Arc<Authority>>,
+}
+
+/// What shows who sent a frame. Entries and advertisements have signatures of their own in any case.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Frames {
+    /// The link where it attests, and otherwise a signature.
+    #[default]
+    Attested,
+    /// The link where it attests, and otherwise a session's tag once one is agreed.
+    Sessions,
+    /// Always a signature, in both directions.
+    Signed,
 }
 
 /// A running peer. Dropping it ends the peer at once; [`stop`](Self::stop) ends it in good order.
@@ -32,7 +51,7 @@ pub struct Node {
     transports: Transports,
     bound: Vec<Endpoint>,
     advertised: Arc<[Endpoint]>,
-    plain: bool,
+    config: Config,
     driver: AbortHandle,
 }
 
@@ -45,8 +64,8 @@ impl Node {
         let (bound, advertised) = (listening.bound.clone(), listening.advertised.clone().into());
         let (commands, inbox) = mpsc::unbounded_channel();
         let driver =
-            Driver::spawn(local.clone(), env.store, env.rng, transports.clone(), listening, config.plain, inbox);
-        Ok(Self { local, mailbox: Mailbox(commands), transports, bound, advertised, plain: config.plain, driver })
+            Driver::spawn(local.clone(), env.store, env.rng, transports.clone(), listening, config.clone(), inbox);
+        Ok(Self { local, mailbox: Mailbox(commands), transports, bound, advertised, config, driver })
     }
 
     /// The node's identity, clocks and counters.
@@ -85,10 +104,9 @@ impl Node {
         if let Origin::Ticket(ticket) = &join.origin
             && (seat.credential.is_none() || ticket.expires() >= self.local.wall())
         {
-            seat.credential = Some(ticket.credential(self.local.id()));
-            seat.ticket = ticket.may_invite().then(|| ticket.clone()).or(seat.ticket);
+            seat.present(ticket.clone(), self.local.id());
         }
-        seat.credential = join.credential.or(seat.credential);
+        seat.credential = join.credential.clone().or(seat.credential);
         let needs_credential =
             seat.founding.policy() == Policy::Invite && seat.founding.founder() != Some(self.local.id());
         if let Some(seed) = join.seeds.first().filter(|_| needs_credential && seat.credential.is_none()) {
@@ -97,9 +115,12 @@ impl Node {
 
         let id: GroupId = seat.founding.id();
         let remembered = stored.is_some() || seat.contacts.is_empty();
-        let group = Group::new(&seat, self.local.clone(), self.mailbox.clone(), self.advertised.clone(), self.plain);
-        let admitted = load_admitted(&*store, &id)?;
-        self.mailbox.ask(|reply| Command::Join { seat: Box::new(seat), admitted, remembered, reply }).await??;
+        let trust = Arc::new(self.trust(&seat.founding, &join)?);
+        let (local, mailbox, advertised) = (self.local.clone(), self.mailbox.clone(), self.advertised.clone());
+        let group = Group::new(&seat, trust.clone(), local, mailbox, advertised, self.config.plain);
+        let (admitted, validator, hints) = (load_admitted(&*store, &id)?, join.rules.validator, join.rules.hints);
+        let entrance = Box::new(Entrance { seat, admitted, remembered, trust, validator, hints });
+        self.mailbox.ask(|reply| Command::Join(entrance, reply)).await??;
         match store.commit(Batch::default()).await {
             // A peer on a full disk can still serve what it has.
             Err(as_store::Error::Unwritable(_)) if stored.is_some() => Ok(group),
@@ -112,8 +133,53 @@ impl Node {
         _ = self.mailbox.ask(Command::Stop).await;
     }
 
+    fn trust(&self, founding: &Founding, Join { origin, rules, .. }: &Join) -> Result<Trust, Error> {
+        let unfit = |holds: bool, why| if holds { Err(Error::Unfit(why)) } else { Ok(()) };
+        let by_policy = founding.policy() == Policy::Custom;
+        unfit(
+            by_policy && rules.validator.is_none(),
+            "the group admits by a policy, and this peer is set to none; give it the group's",
+        )?;
+        unfit(
+            !by_policy && rules.validator.is_some(),
+            "the group was not founded to admit by a policy; found a new one, or drop the setting",
+        )?;
+        let founder = founding.founder().or(rules.founder.as_ref());
+        unfit(
+            rules.founder.is_some() && founder != rules.founder.as_ref(),
+            "the group's founding names another founder; drop the setting",
+        )?;
+
+        let (id, store) = (founding.id(), self.local.store()?);
+        let revocations = Revocations::new(id.clone(), founder.cloned(), self.config.authority.clone());
+        load_revocations(&*store, &id, &revocations)?;
+        let trust = Trust::load(self.local.clone(), id, revocations, rules.authorizer.clone())?;
+        let (keys, was_sealed) = (trust.keys(), trust.keys().is_sealed());
+        if rules.sealed || matches!(origin, Origin::Ticket(ticket) if ticket.is_sealed()) {
+            keys.require();
+        }
+        let configured = rules.content_key.clone().is_some_and(|key| keys.install(Epoch::configured(key)));
+        let differs =
+            |key: &as_identity::ContentKey| keys.epochs().first().is_some_and(|first| first.key.raw() != key.raw());
+        unfit(
+            rules.content_key.as_ref().is_some_and(differs),
+            "the content key is not the one that this peer has used; rotate it rather than replacing it",
+        )?;
+        unfit(
+            configured && keys.epochs().len() > 1,
+            "the group's content keys were minted, so it cannot be given a configured one",
+        )?;
+        if configured || keys.is_sealed() != was_sealed {
+            drop(trust.save_keys(&[])?);
+        }
+        Ok(trust)
+    }
+
     async fn founding(&self, join: &Join) -> Result<Founding, Error> {
         Ok(match &join.origin {
+            Origin::New(name, _) if join.rules.validator.is_some() => {
+                Founding::sign(self.local.identity(), name, Policy::Custom, self.local.wall())
+            }
             Origin::New(name, policy) => Founding::sign(self.local.identity(), name, *policy, self.local.wall()),
             Origin::Text(text) => Founding::Text(text.clone()),
             Origin::Ticket(ticket) => ticket.founding().clone(),

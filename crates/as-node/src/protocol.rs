@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use as_gossip::{RECEIPT_PIPE, Trail};
+use as_gossip::{HOPS, RECEIPT_PIPE, Trail};
 use as_wire::message::{Kind, Message};
 use as_wire::{Bytes, PeerId, TextMap};
 use tokio::sync::{mpsc, oneshot};
@@ -94,6 +94,8 @@ pub enum Event {
     },
     /// A member is out of reach.
     Lost(PeerId),
+    /// The group's revocations, its members' tokens or this peer's content keys have changed.
+    Trust,
 }
 
 /// Items that arrived together.
@@ -141,6 +143,13 @@ pub(crate) fn inbox(routes: Vec<Route>) -> (Outlet, Inbox) {
     (Outlet { routes, events: sender, bytes: bytes.clone() }, Inbox { events, bytes })
 }
 
+impl Rumors {
+    /// The member that published them, if they came straight from it. Any other sender may not have looked at them.
+    pub fn publisher(&self) -> Option<&PeerId> {
+        self.trail.reached.last().filter(|_| self.trail.hops == HOPS - 1)
+    }
+}
+
 impl Receipt {
     pub(crate) fn message(&self, stored: bool) -> Message {
         Message::pipe(RECEIPT_PIPE, &as_gossip::Receipt { serial: self.serial, stored })
@@ -184,6 +193,10 @@ impl Inbox {
 }
 
 impl Outlet {
+    pub(crate) fn is_open(&self) -> bool {
+        !self.events.is_closed()
+    }
+
     pub(crate) fn has(&self, route: &Route) -> bool {
         self.routes.iter().any(|own| match (own, route) {
             (Route::Streams(prefix), Route::Stream(stream)) => stream.starts_with(prefix),

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use as_identity::revocation::{Revocations, Stream};
 use as_identity::verify_founding;
 use as_membership::{Admitted, Contact, Credential, Founding, Ticket};
 use as_store::{Batch, Store, VITAL};
@@ -47,6 +48,12 @@ impl Seat {
         store.get(seat_key(group).as_bytes())?.as_ref().map(Self::decode).transpose()
     }
 
+    /// Goes by `ticket` from now on.
+    pub(crate) fn present(&mut self, ticket: Ticket, me: &PeerId) {
+        self.credential = Some(ticket.credential(me));
+        self.ticket = ticket.may_invite().then_some(ticket).or(self.ticket.take());
+    }
+
     pub(crate) fn save(&self, batch: &mut Batch) {
         let stored = StoredSeat {
             text: if let Founding::Text(text) = &self.founding { Some(text.clone()) } else { None },
@@ -85,4 +92,18 @@ pub(crate) fn admitted_key(group: &GroupId, peer: &PeerId) -> String {
 pub(crate) fn load_admitted(store: &dyn Store, group: &GroupId) -> Result<Vec<Admitted>, Error> {
     let prefix = format!("node/admitted/{group}/");
     store.scan(prefix.as_bytes()).map(|pair| Admitted::from_bytes(&pair?.1).map_err(damaged)).collect()
+}
+
+pub(crate) fn revoked_key(group: &GroupId, stream: Stream, target: &str) -> String {
+    format!("{VITAL}{}/{group}/{target}", stream.as_str())
+}
+
+/// One that fails now was stored under a founder that the settings no longer name.
+pub(crate) fn load_revocations(store: &dyn Store, group: &GroupId, revocations: &Revocations) -> Result<(), Error> {
+    for stream in Stream::ALL {
+        for pair in store.scan(revoked_key(group, stream, "").as_bytes()) {
+            _ = revocations.restore(stream, &pair?.1);
+        }
+    }
+    Ok(())
 }

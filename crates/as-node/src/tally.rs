@@ -35,6 +35,14 @@ text_enum! {
         Replayed = "replayed",
         /// Its sender is not a member.
         Stranger = "stranger",
+        /// Its sender, or this peer, is revoked or in quarantine.
+        Barred = "barred",
+        /// Its link had to prove its sender, and does not.
+        Unattested = "unattested",
+        /// A member sent so fast that its link was paused. Nothing was lost.
+        Throttled = "throttled",
+        /// An item's signer is revoked, or is not admitted to its space.
+        NotPermitted = "not_permitted",
         /// Nothing here handles its kind or pipe.
         Unhandled = "unhandled",
         /// A queue was full. Anti-entropy repairs the gap.

@@ -229,7 +229,7 @@ fn endpoints_are_tried_by_priority_and_need_not_be_the_bound_ones() {
         let a = sim
             .node_with(
                 "a",
-                Config { listen, advertise: vec![at("a-slow", 9), at("a", 2), at("a-down", 1)], plain: false },
+                Config { listen, advertise: vec![at("a-slow", 9), at("a", 2), at("a-down", 1)], ..Config::default() },
             )
             .await;
         let (group, b) = (a.join(Join::found("g")).await.unwrap(), sim.node("b").await);

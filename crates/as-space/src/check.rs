@@ -8,7 +8,7 @@ use as_wire::space::{Claim, Delta, SignedClaim, State};
 use as_wire::{AgentId, Bytes, DRIFT, Millis, PublicKey, Signature, SpaceId, Stamp, Wire};
 
 use crate::item::{Item, Row, Single};
-use crate::pack::{Pack, is_pack};
+use crate::pack::{Pack, Sealer, is_pack};
 use crate::sign::Own;
 
 const MAX_DOTS: usize = 1024;
@@ -27,6 +27,12 @@ pub enum Refused {
     /// It breaks a rule of the space.
     #[error("{0}")]
     Rule(&'static str),
+    /// Its signer is revoked.
+    #[error("its signer is revoked")]
+    Revoked,
+    /// The space does not admit its signer, or not yet. Anti-entropy offers it again.
+    #[error("the space does not admit {0}")]
+    NotAdmitted(AgentId),
     /// It cannot be checked before its entry has come. Anti-entropy brings both.
     #[error("its entry is not here yet")]
     Early,
@@ -51,7 +57,7 @@ pub(crate) enum Origin {
     /// The pack in which it has this position.
     Pack(Arc<Pack>, u8),
     /// The pack that this peer is about to sign.
-    OwnPack,
+    OwnPack(Sealer),
 }
 
 impl Arrival {
@@ -86,16 +92,16 @@ impl Checked {
             rule(timely, "the claim is older than its entry")?;
         }
         let (Origin::Pack(pack, _), Some(_)) = (&self.1, &parts.status) else { return Ok(()) };
-        let issuer =
-            Some(record.ok_or(Refused::Early)?).filter(|record| record.is_batched()).map(|record| record.issuer.peer());
-        let signer = pack.proof().map(|proof| &proof.0);
-        rule(issuer.zip(signer).is_some_and(|(issuer, key)| owns(&issuer, key)), "the status is not the issuer's")
+        let record = record.ok_or(Refused::Early)?;
+        let of_peer = record.is_batched() && pack.proof().is_some_and(|(key, _)| owns(&record.issuer.peer(), key));
+        let of_agent = pack.certificate().map(|it| &it.agent) == record.attested.then_some(&record.issuer);
+        rule(of_peer && of_agent, "the status is not the issuer's")
     }
 }
 
 impl From<Own> for Checked {
     fn from(own: Own) -> Self {
-        let origin = if own.is_batched() { Origin::OwnPack } else { Origin::Single };
+        let origin = own.sealer().map_or(Origin::Single, Origin::OwnPack);
         Self(own.into_item(), origin)
     }
 }
@@ -152,11 +158,14 @@ impl Checks {
         rule(pack.bytes().len() <= MAX_PACK_BYTES, "the pack takes over 1 MiB")?;
         let (&(key, signature), pack) = (&pack.proof().copied().ok_or(Unverified::BadSignature)?, Arc::new(pack));
         pack.agents().iter().all(|agent| owns(&agent.peer(), &key)).then_some(()).ok_or(Unverified::WrongKey)?;
+        let (certificate, mut dates) = (pack.certificate(), [Millis::MAX, Millis::MIN]);
         let mut items = Vec::with_capacity(pack.items(space).len());
         for item in pack.items(space) {
             let (position, item) = item.map_err(Unverified::from)?;
             let bare = match &item.parts {
-                Row { record: Some(it), status: None, merged: None, take: None } => it.seal.is_empty(),
+                Row { record: Some(it), status: None, merged: None, take: None } => {
+                    it.seal.is_empty() && it.attested == certificate.is_some()
+                }
                 Row { record: None, status: Some(it), merged: None, take: None } => {
                     it.seal.is_empty()
                         && !it.completed
@@ -168,8 +177,15 @@ impl Checks {
             };
             rule(bare, "an item in a pack is one record, status or claim")?;
             item.parts.claim().map_or_else(|| check_shape(&item.parts, now), |claim| check_claim(claim, now))?;
+            let date = item.parts.claim().map(|claim| &claim.stamp).or(item.parts.leased()).map_or(0, |it| it.millis);
+            dates = [dates[0].min(date), dates[1].max(date)];
             items.push(Checked(item, Origin::Pack(pack.clone(), position)));
         }
+        let key = match certificate {
+            Some(it) if pack.agents().iter().any(|agent| *agent != it.agent) => Err(Unverified::Uncertified),
+            Some(it) => dates.into_iter().try_fold(key, |_, date| certified_key(it, &key, &it.agent, date, now)),
+            None => Ok(key),
+        }?;
         self.batch.push(key, pack.signed_bytes(space).map_err(Unverified::from)?, signature);
         self.arrivals.push((items, 1));
         Ok(())
@@ -199,6 +215,7 @@ fn check_claim(claim: &Claim, now: Millis) -> Result<(), Refused> {
 fn check_shape(parts: &Row, now: Millis) -> Result<(), Refused> {
     if let Some(record) = parts.record() {
         rule(record.payload.is_some() != record.payload_ref.is_some(), "the entry needs a payload or a reference")?;
+        rule(record.key_epoch.is_none_or(|epoch| epoch > 0), "the key's epoch is impossible")?;
         check_stamp(&record.issued, now)?;
     }
     let Some(life) = parts.life() else { return Ok(()) };

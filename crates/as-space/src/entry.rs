@@ -43,9 +43,27 @@ pub struct Draft {
     pub(crate) tags: TextMap,
     pub(crate) lease: Duration,
     pub(crate) delay: Duration,
-    /// The payload's content id, once it is stored as a block.
-    pub(crate) block: Option<String>,
+    /// Set once the payload is stored as a block.
+    pub(crate) block: Option<Block>,
     pub(crate) cause: Option<Cause>,
+}
+
+/// A stored payload. A sealed one opens only as the entry that it was sealed for.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Block {
+    pub(crate) entry: EntryId,
+    pub(crate) cid: String,
+    pub(crate) key_epoch: Option<i64>,
+}
+
+/// Whose key signed an entry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Attestation {
+    /// Its peer's, so the agent's name is only that peer's word.
+    PeerAsserted,
+    /// The agent's own, which its peer has certified.
+    AgentAttested,
 }
 
 impl Draft {
@@ -182,8 +200,10 @@ pub struct Found<T> {
     pub issued: Stamp,
     /// When its write lease ends, in milliseconds since the Unix epoch.
     pub expires: Millis,
-    /// Whether the agent's own certified key signed it, rather than its peer's.
-    pub agent_attested: bool,
+    /// Whose key signed it.
+    pub attestation: Attestation,
+    /// The epoch of the content key that it is sealed with, if that is not 0.
+    pub key_epoch: Option<i64>,
 }
 
 impl<T> Found<T> {
@@ -197,7 +217,8 @@ impl<T> Found<T> {
             issuer: record.issuer.clone(),
             issued: record.issued.clone(),
             expires: row.expires(),
-            agent_attested: record.is_agent_attested(),
+            attestation: if record.attested { Attestation::AgentAttested } else { Attestation::PeerAsserted },
+            key_epoch: record.key_epoch,
         })
     }
 }

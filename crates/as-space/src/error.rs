@@ -1,4 +1,6 @@
-use as_wire::EntryId;
+use as_identity::KeyError;
+use as_wire::space::Scope;
+use as_wire::{AgentId, EntryId};
 
 use crate::{MAX_PAYLOAD_BYTES, Refused};
 
@@ -30,6 +32,22 @@ pub enum Error {
     /// The space's founder lease has lapsed, or it was marked read-only.
     #[error("space {0:?} is read-only on this peer")]
     ReadOnly(String),
+    /// The space's admission rule does not let this agent do that.
+    #[error("space {space:?} does not let {agent} {}; check its admission, and the agent's grant, token or credential", verb(*.scope))]
+    NotPermitted {
+        /// The space's name.
+        space: String,
+        /// The agent.
+        agent: AgentId,
+        /// What it lacks.
+        scope: Scope,
+    },
+    /// The group has revoked this agent, or its peer.
+    #[error("the group has revoked {0}, or its peer")]
+    Revoked(AgentId),
+    /// A payload cannot be sealed or opened.
+    #[error(transparent)]
+    Key(#[from] KeyError),
     /// An entry's payload is a block that no member in reach has.
     #[error("the payload of entry {0} is on no member in reach")]
     Missing(EntryId),
@@ -63,4 +81,8 @@ impl From<as_store::Error> for Error {
     fn from(error: as_store::Error) -> Self {
         Self::Node(error.into())
     }
+}
+
+fn verb(scope: Scope) -> &'static str {
+    if scope == Scope::Write { "write" } else { "take" }
 }

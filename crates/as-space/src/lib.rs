@@ -30,6 +30,8 @@ pub mod sync;
 
 mod batch;
 mod check;
+mod cipher;
+mod credentials;
 mod engine;
 mod entry;
 mod error;
@@ -52,15 +54,16 @@ mod worker;
 
 pub use as_wire::EntryId;
 pub use as_wire::payload::Value;
+pub use as_wire::space::Scope;
 pub use batch::Batch;
 pub use check::Refused;
-pub use entry::{Draft, Entry, Found, IntoDrafts, MAX_PAYLOAD_BYTES, Written};
+pub use entry::{Attestation, Draft, Entry, Found, IntoDrafts, MAX_PAYLOAD_BYTES, Written};
 pub use error::Error;
 pub use events::{Event, EventKind, Subscription};
 pub use outcome::{Attempt, AttemptEnd, Cancellation, DeadLetter, Outcome};
 pub use replica::{Counts, Replica};
 pub use report::{Report, Step, TaskState};
-pub use settings::{Settings, Signing, SpaceSettings};
+pub use settings::{Admission, Settings, Signing, SpaceSettings};
 pub use space::{Pages, Space};
 pub use spaces::{Overview, SpaceStatus, Spaces, WorkerStatus};
 pub use tags::CAUSE_TAG;

@@ -13,7 +13,7 @@ use crate::{Attempt, AttemptEnd, Cancellation, DeadLetter, Entry, Error, Found, 
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Report {
-    /// The task, unless it has been collected and only its outcome is left.
+    /// The task, unless it has been collected and only its outcome is left, or this peer lacks the content key.
     pub task: Option<Found<Value>>,
     /// Where it stands.
     pub state: TaskState,
@@ -105,9 +105,19 @@ impl Space {
         let Some(dossier) = self.dossier(task).await? else { return Ok(None) };
         let attempts = dossier.attempts_used();
         let Dossier { row, state, why, results, progress, head, history, .. } = dossier;
-        let outcome = if results.is_empty() { None } else { Some(self.open_ending(Ending::Results(results)).await?) };
+        // A peer without the content key can still tell where a task stands.
+        let readable = !self.signer.cipher.keys().is_sealed() || self.signer.cipher.keys().newest().is_some();
+        let outcome = if results.is_empty() || !readable {
+            None
+        } else {
+            Some(self.open_ending(Ending::Results(results)).await?)
+        };
         let continued_as = (head != task).then_some(head);
-        let task = if row.record.is_some() && !row.is_outside() { Some(self.open_value(&row).await?) } else { None };
+        let task = if readable && row.record.is_some() && !row.is_outside() {
+            Some(self.open_value(&row).await?)
+        } else {
+            None
+        };
         Ok(Some(Report { task, state, why, attempts, progress, outcome, continued_as, history }))
     }
 

@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use as_node::Group;
+use as_wire::{AgentId, parse_multibase};
 use serde::{Deserialize, Serialize};
+
+use crate::Error;
 
 /// How this peer runs a group's spaces.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,6 +21,10 @@ pub struct Settings {
     /// Holds only the tasks that it is granted, and forgets them once they have ended, so that its memory does not
     /// follow the size of a space. It is for a peer that only works: it reads nothing else, and never dispatches.
     pub thin: bool,
+    /// Gives each of this peer's agents a certified key of its own to sign with.
+    pub agent_keys: bool,
+    /// The admission of every space that sets none.
+    pub admission: Admission,
     /// What is particular to each space, by its name.
     pub spaces: BTreeMap<String, SpaceSettings>,
 }
@@ -36,6 +44,27 @@ pub struct SpaceSettings {
     pub read_only: bool,
     /// How this peer signs the entries that it writes. Claims and results are signed as their task was.
     pub signing: Signing,
+    /// Who may write and take. Each replica judges by its own setting, so give every member the same.
+    pub admission: Option<Admission>,
+    /// For an allowlist: the ids of agents, or of peers with all their agents.
+    pub allow: Vec<String>,
+    /// For credentials: the id of the peer that issues them. By default it is the founder.
+    pub issuer: Option<String>,
+}
+
+/// Who may write and take in a space. Any member may read it, unless it lacks the content key.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Admission {
+    /// Every member.
+    #[default]
+    Group,
+    /// Those in [`SpaceSettings::allow`].
+    Allowlist,
+    /// The issuer, and the agents that it has [permitted](crate::Space::permit).
+    Credential,
+    /// Those whom the group's authorizer permits.
+    Authorizer,
 }
 
 /// How entries are signed.
@@ -52,11 +81,49 @@ pub enum Signing {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { settle: Duration::from_millis(200), dispatch: true, thin: false, spaces: BTreeMap::new() }
+        let (thin, agent_keys, admission, spaces) = Default::default();
+        Self { settle: Duration::from_millis(200), dispatch: true, thin, agent_keys, admission, spaces }
     }
 }
 
 impl Settings {
+    /// Those of one space, with its admission filled in.
+    pub(crate) fn of(&self, name: &str) -> SpaceSettings {
+        let space = self.spaces.get(name).cloned().unwrap_or_default();
+        SpaceSettings { admission: space.admission.or(Some(self.admission)), ..space }
+    }
+
+    /// Whether they can be honoured in a group.
+    pub(crate) fn check(&self, group: &Group) -> Result<(), Error> {
+        let is_peer = |id: &str| parse_multibase(id).is_some();
+        let is_name = |id: &String| is_peer(id) || id.parse::<AgentId>().is_ok_and(|it| is_peer(it.peer().as_str()));
+        for name in self.spaces.keys().map(String::as_str).chain(["*"]) {
+            let SpaceSettings { admission, allow, issuer, signing, .. } = self.of(name);
+            let fault = match admission.unwrap_or_default() {
+                _ if signing == Signing::Batched && group.is_plain() => {
+                    "is set to batched signing, which a plain peer lacks"
+                }
+                _ if !allow.iter().all(is_name) => {
+                    "has something in `allow` that is neither a peer's id nor an agent's"
+                }
+                _ if !issuer.as_deref().is_none_or(is_peer) => "has an `issuer` that is not a peer's id",
+                Admission::Allowlist if allow.is_empty() => "has an allowlist with nobody in `allow`",
+                Admission::Credential if issuer.is_none() && group.trust().revocations().founder().is_none() => {
+                    "admits by credential in a group with no founder, so it needs an `issuer`"
+                }
+                other if other != Admission::Allowlist && !allow.is_empty() => {
+                    "sets `allow`, which needs admission = \"allowlist\""
+                }
+                other if other != Admission::Credential && issuer.is_some() => {
+                    "sets `issuer`, which needs admission = \"credential\""
+                }
+                _ => continue,
+            };
+            return Err(Error::Invalid(format!("space {name:?} {fault}")));
+        }
+        Ok(())
+    }
+
     pub(crate) fn holds_everything(&self) -> bool {
         !self.thin && self.spaces.values().all(|space| space.shard.is_empty())
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use as_identity::Identity;
-use as_node::{Config, Env, Join, Local, Node};
+use as_node::{Config, Env, Join, Node};
 use as_wire::payload::Value;
-use as_wire::{AgentId, EntryId, Millis, SpaceId, millis};
+use as_wire::{AgentId, EntryId, Millis, millis};
 use futures_util::future::try_join_all;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -16,10 +16,8 @@ use crate::replica::Order;
 use crate::sign::{Own, Signer};
 use crate::spaces::Reply;
 use crate::taken::{Opened, check_lease};
-use crate::{Draft, Entry, Error, Found, Settings, Spaces, Subscription, Taken, Template, Written};
+use crate::{Draft, Entry, Error, Found, Scope, Settings, Spaces, Subscription, Taken, Template, Written};
 
-/// The agent that a peer acts as until told otherwise.
-const DEFAULT_AGENT: &str = "main";
 /// How many entries of a bulk write one task signs, and about how many bytes.
 const CHUNK: usize = 64;
 const CHUNK_BYTES: usize = 512 << 10;
@@ -55,17 +53,6 @@ impl Space {
         Spaces::start_on(&group, Settings::default(), Some(node))?.open(name)
     }
 
-    pub(crate) fn new(
-        spaces: Spaces,
-        name: &str,
-        space: SpaceId,
-        local: Arc<Local>,
-        batched: bool,
-    ) -> Result<Self, Error> {
-        let agent = local.id().agent(DEFAULT_AGENT)?;
-        Ok(Self { spaces, signer: Arc::new(Signer { local, name: name.into(), space, agent, batched }) })
-    }
-
     /// The space's name.
     pub fn name(&self) -> &str {
         &self.signer.name
@@ -80,6 +67,17 @@ impl Space {
     pub fn as_agent(&self, name: &str) -> Result<Self, Error> {
         let agent = self.signer.local.id().agent(name)?;
         Ok(Self { signer: Arc::new(Signer { agent, ..Signer::clone(&self.signer) }), spaces: self.spaces.clone() })
+    }
+
+    /// The same handle, signing with the agent's own certified key whatever [`Settings::agent_keys`] says.
+    pub fn attested(&self) -> Self {
+        Self { signer: Arc::new(Signer { attested: true, ..Signer::clone(&self.signer) }), spaces: self.spaces.clone() }
+    }
+
+    /// Fails unless this agent may do all of `scopes` here now.
+    pub async fn check_access(&self, scopes: &'static [Scope]) -> Result<(), Error> {
+        let agent = self.agent().clone();
+        self.ask(|reply| Operation::Access { agent, scopes, reply }).await
     }
 
     /// Writes an entry that lasts seven days.
@@ -97,7 +95,7 @@ impl Space {
     pub(crate) async fn write_signed(&self, mut draft: Draft, batched: bool) -> Result<Written, Error> {
         let most = self.prepare(std::slice::from_mut(&mut draft)).await?;
         let stamp = self.signer.local.stamp().await?;
-        let written = self.commit(vec![self.signer.write(draft, stamp, batched)]).await?[0];
+        let written = self.commit(vec![self.signer.write(draft, stamp, batched)?]).await?[0];
         Ok(Written { copies: written.copies.min(most), ..written })
     }
 
@@ -115,14 +113,20 @@ impl Space {
         }
         let sign = |chunk: Vec<_>| {
             let (signer, batched) = (self.signer.clone(), self.signer.batched);
-            move || chunk.into_iter().map(|(draft, stamp)| signer.write(draft, stamp, batched)).collect::<Vec<_>>()
+            move || {
+                chunk
+                    .into_iter()
+                    .map(|(draft, stamp)| signer.write(draft, stamp, batched))
+                    .collect::<Result<Vec<_>, _>>()
+            }
         };
         let mut chunks = chunks.into_iter();
         let first = chunks.next().map(sign);
         let others: Vec<_> = chunks.map(sign).map(|sign| tokio::spawn(async { sign() })).collect();
-        let mut commits: Vec<_> = first.map(|sign| self.commit(sign())).into_iter().collect();
+        let mut commits: Vec<_> =
+            first.map(|sign| sign()).transpose()?.map(|own| self.commit(own)).into_iter().collect();
         for signed in others {
-            commits.push(self.commit(signed.await.map_err(|_| as_node::Error::Stopped)?));
+            commits.push(self.commit(signed.await.map_err(|_| as_node::Error::Stopped)??));
         }
         let written = try_join_all(commits).await?.concat();
         Ok(written.into_iter().map(|written| Written { copies: written.copies.min(most), ..written }).collect())
@@ -216,6 +220,7 @@ impl Space {
         alone: bool,
     ) -> Result<Option<Taken<T>>, Error> {
         check_lease(lease)?;
+        self.readable(template).await?;
         let (deadline, mut unusable) = (deadline(timeout), Vec::new());
         loop {
             let wanted = (!unusable.is_empty()).then(|| template.clone().except(unusable.iter().copied()));
@@ -243,6 +248,7 @@ impl Space {
     }
 
     async fn wait_until<T>(&self, template: &Template<T>, count: usize, deadline: Instant) -> Result<bool, Error> {
+        self.readable(template).await?;
         let pattern = template.pattern.clone();
         self.ask(|reply| Operation::Wait { pattern, count, deadline, reply }).await
     }
@@ -263,6 +269,7 @@ impl<T> Pages<T> {
     /// The next page, which may be empty, or `None` after the last.
     pub async fn next(&mut self) -> Result<Option<Vec<Found<T>>>, Error> {
         let Some(after) = self.after.filter(|_| self.left > 0) else { return Ok(None) };
+        self.space.readable(&self.template).await?;
         let (pattern, limit) = (self.template.pattern.clone(), self.left.min(PAGE));
         let (rows, next) = self.space.ask(|reply| Operation::Page { pattern, after, limit, reply }).await?;
         let mut page = Vec::new();

@@ -6,14 +6,18 @@ use std::time::Duration;
 
 use as_discovery::Discovery;
 use as_node::{Group, Node};
-use as_wire::{EntryId, GroupId, PeerId, Symbol};
+use as_wire::{EntryId, PeerId, Symbol};
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::blocks::{Blocks, Keeper};
-use crate::engine::{Command, Engine, Judge};
+use crate::cipher::Cipher;
+use crate::engine::{Command, Engine};
+use crate::sign::Signer;
 use crate::{Counts, Error, Settings, Signing, Space};
 
+/// The agent that a peer acts as until told otherwise.
+const DEFAULT_AGENT: &str = "main";
 /// How long a stopping peer tries for a second copy of what exists only there, and how often it looks.
 const LAST_TRY: Duration = Duration::from_secs(3);
 const LOOK: Duration = Duration::from_millis(50);
@@ -64,8 +68,9 @@ pub struct SpaceStatus {
 pub struct Spaces(Arc<Shared>);
 
 struct Shared {
-    group: GroupId,
-    judge: Judge,
+    group: Group,
+    blocks: Arc<Blocks>,
+    agent_keys: bool,
     /// The spaces in which this peer signs in batches.
     batched: BTreeSet<String>,
     /// Each command has a caller waiting on it, which is what bounds the queue.
@@ -85,26 +90,23 @@ impl Spaces {
         let ((commands, inbox), failure) = (mpsc::unbounded_channel(), Arc::<OnceLock<Error>>::default());
         let batched = settings.spaces.iter().filter(|(_, space)| space.signing == Signing::Batched);
         let (batched, engine): (BTreeSet<_>, _) = (batched.map(|(name, _)| name.clone()).collect(), commands.clone());
-        if let Some(name) = batched.first().filter(|_| group.is_plain()) {
-            return Err(Error::Invalid(format!("space {name:?} is set to batched signing, which a plain peer lacks")));
-        }
+        settings.check(group)?;
         let blocks = Blocks::load(group, settings.holds_everything(), move || _ = engine.send(Command::BlockArrived))?;
-        let judge = Judge { local: group.local().clone(), blocks: blocks.clone() };
-        group.register(Engine::load(group.clone(), judge.clone(), settings, inbox, failure.clone())?);
-        group.register(Keeper(blocks));
-        Ok(Self(Arc::new(Shared { group: group.id().clone(), judge, batched, commands, failure, _node: node })))
+        let (group, agent_keys) = (group.clone(), settings.agent_keys);
+        group.register(Engine::load(group.clone(), blocks.clone(), settings, inbox, failure.clone())?);
+        group.register(Keeper(blocks.clone()));
+        Ok(Self(Arc::new(Shared { group, blocks, agent_keys, batched, commands, failure, _node: node })))
     }
 
     /// The space called `name`. A space needs no creating: it exists once something is written to it.
     pub fn open(&self, name: &str) -> Result<Space, Error> {
         check_name(name)?;
-        Space::new(
-            self.clone(),
-            name,
-            self.0.group.space(name),
-            self.0.judge.local.clone(),
-            self.0.batched.contains(name),
-        )
+        let Shared { group, agent_keys, batched, .. } = &*self.0;
+        let (local, cipher) =
+            (group.local().clone(), Cipher { trust: group.trust().clone(), space: group.id().space(name) });
+        let (agent, batched, attested) = (local.id().agent(DEFAULT_AGENT)?, batched.contains(name), *agent_keys);
+        let signer = Arc::new(Signer { local, name: name.into(), cipher, agent, batched, attested });
+        Ok(Space { spaces: self.clone(), signer })
     }
 
     /// The spaces that hold anything.
@@ -146,8 +148,8 @@ impl Spaces {
         self.failure()
     }
 
-    pub(crate) fn judge(&self) -> &Judge {
-        &self.0.judge
+    pub(crate) fn blocks(&self) -> &Blocks {
+        &self.0.blocks
     }
 
     pub(crate) fn tell(&self, command: Command) {
@@ -165,7 +167,7 @@ impl Spaces {
     }
 
     fn failure(&self) -> Error {
-        self.0.failure.get().cloned().unwrap_or_else(|| self.0.judge.local.why_stopped().into())
+        self.0.failure.get().cloned().unwrap_or_else(|| self.0.group.local().why_stopped().into())
     }
 }
 

@@ -48,6 +48,8 @@ record! {
         lone: Option<i64> = "lone" optional,
         /// The partner holds only some entries, so its silence on the others says nothing.
         partial: Option<bool> = "partial" optional,
+        /// For each space of `deltas` that is not open to every member, the rule by which the partner admitted them.
+        rules: Option<TextMap> = "rules" optional,
     }
 
     /// Entry ids from `low` to `high`, both included. In an ask it has a `sum` or `lines`.
@@ -69,7 +71,8 @@ impl Answer {
             for delta in deltas {
                 bytes += delta.len() + 8;
                 if bytes > MESSAGE_BYTES {
-                    let ahead = Self { deltas: std::mem::take(&mut self.deltas), ..Self::default() };
+                    let ahead =
+                        Self { deltas: std::mem::take(&mut self.deltas), rules: self.rules.clone(), ..Self::default() };
                     messages.push(Message::pipe(ANSWER_PIPE, &ahead));
                     bytes = delta.len();
                 }
@@ -154,9 +157,15 @@ impl Answering {
     }
 
     /// Puts in the entries that were added for a space.
-    pub(crate) fn export(&mut self, space: &str, replica: &mut Replica) -> Result<(), Error> {
+    pub(crate) fn export(
+        &mut self,
+        space: &str,
+        replica: &mut Replica,
+        rule: impl Fn() -> Option<String>,
+    ) -> Result<(), Error> {
         if let Some((entries, _)) = self.entries.remove(space).filter(|(entries, _)| !entries.is_empty()) {
             self.answer.deltas.insert(space.into(), replica.export(entries)?);
+            rule().map(|rule| self.answer.rules.get_or_insert_default().insert(space.into(), rule));
         }
         Ok(())
     }

@@ -16,7 +16,10 @@ pub(crate) const BATCH_TAG: &str = "aspace:batch";
 /// On a retry: the id of the task that it runs again.
 pub(crate) const RETRY_TAG: &str = "aspace:retry";
 
+/// The type of the entries that admit agents to a space.
+pub(crate) const CREDENTIAL: &str = "ai.badmonkey.agentspaces.space.replicated.SpaceCredential#v1";
+
 /// Whether a type is one of the fabric's own, which every shard holds and no advertisement names.
 pub(crate) fn is_own_type(schema: &str) -> bool {
-    schema.starts_with("aspace.") || schema == "ai.badmonkey.agentspaces.space.replicated.SpaceCredential#v1"
+    schema.starts_with("aspace.") || schema == CREDENTIAL
 }

@@ -80,7 +80,7 @@ impl Grant {
         let Some(found) = found else {
             let block = hold.row.record().and_then(|record| record.payload_ref.as_ref());
             let (entry, unusable) =
-                (hold.claim.entry, block.is_some_and(|cid| hold.space.spaces.judge().blocks.has(cid)));
+                (hold.claim.entry, block.is_none_or(|cid| hold.space.spaces.blocks().has(cid)) && !hold.is_over());
             drop(hold.release(AttemptEnd::Returned, None, UNUSABLE));
             return Ok(if unusable { Opened::Unusable(entry) } else { Opened::Nothing });
         };
@@ -195,13 +195,13 @@ impl Hold {
         let signer = &self.space.signer;
         let stamps = signer.local.stamps(drafts.len()).await?;
         let sign = |(draft, stamp): (Draft, _)| signer.write(draft.caused_by(&self.claim), stamp, self.is_batched());
-        let results: Vec<_> = drafts.into_iter().zip(stamps).map(sign).collect();
+        let results: Vec<_> = drafts.into_iter().zip(stamps).map(sign).collect::<Result<_, _>>()?;
         if results.iter().map(Own::weight).sum::<usize>() > MAX_RESULT_BYTES {
             return Err(Error::Invalid(format!(
                 "one task's small results cannot together take over {MAX_RESULT_BYTES} bytes"
             )));
         }
-        let (claim, completion) = (self.claim.clone(), Some(signer.complete(self.claim.entry, &self.row)));
+        let (claim, completion) = (self.claim.clone(), Some(signer.complete(&self.claim, &self.row)));
         self.space.ask(|reply| Operation::Complete { claim, results, completion, reply }).await
     }
 

@@ -64,6 +64,8 @@ pub struct Link {
     pub remote: String,
     /// The peer that the far end proved itself to be.
     pub attested: Option<PeerId>,
+    /// The certificates that the far end presented, leaf first, on a transport that asks for them.
+    pub certificates: Option<Vec<Bytes>>,
     /// The receiving half.
     pub reader: Box<dyn FrameReader>,
     /// The sending half.
@@ -77,6 +79,9 @@ pub trait FrameReader: Send {
     ///
     /// A frame over the size limit ends the link with [`io::ErrorKind::FileTooLarge`].
     async fn read(&mut self) -> io::Result<Vec<Bytes>>;
+
+    /// Sets the size limit, which starts as the wire's. A stranger's is low, so that it can hold little memory.
+    fn limit(&mut self, bytes: usize);
 }
 
 /// The sending half of a link.

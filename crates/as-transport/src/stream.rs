@@ -19,8 +19,9 @@ impl Link {
         attested: Option<PeerId>,
     ) -> Self {
         let (reader, writer) = tokio::io::split(stream);
-        let reader = Box::new(Reader { stream: reader, buffer: BytesMut::new(), room: MIN_READ });
-        Self { remote, attested, reader, writer: Box::new(Writer(writer)) }
+        let reader =
+            Box::new(Reader { stream: reader, buffer: BytesMut::new(), room: MIN_READ, limit: MAX_FRAME_BYTES });
+        Self { remote, attested, certificates: None, reader, writer: Box::new(Writer(writer)) }
     }
 }
 
@@ -29,6 +30,7 @@ struct Reader<R> {
     buffer: BytesMut,
     /// Follows what really arrives, never what a length promises, so an idle or lying link holds little memory.
     room: usize,
+    limit: usize,
 }
 
 #[async_trait]
@@ -38,23 +40,27 @@ impl<R: AsyncRead + Send + Unpin> FrameReader for Reader<R> {
         loop {
             let length = self.buffer.first_chunk().map(|prefix| u32::from_be_bytes(*prefix) as usize);
             match length {
-                Some(length) if length <= MAX_FRAME_BYTES && self.buffer.len() - 4 >= length => {
+                Some(length) if length <= self.limit && self.buffer.len() - 4 >= length => {
                     self.buffer.advance(4);
                     frames.push(self.buffer.split_to(length).freeze());
                 }
                 _ if !frames.is_empty() => return Ok(frames),
-                Some(length) if length > MAX_FRAME_BYTES => {
+                Some(length) if length > self.limit => {
                     return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("a frame of {length} bytes")));
                 }
                 _ => {
                     self.buffer.reserve(self.room);
                     match self.stream.read_buf(&mut self.buffer).await? {
                         0 => return Ok(frames),
-                        read => self.room = (2 * read).clamp(MIN_READ, MAX_READ),
+                        read => self.room = (2 * read).min(self.limit / 4).clamp(MIN_READ, MAX_READ),
                     }
                 }
             }
         }
+    }
+
+    fn limit(&mut self, bytes: usize) {
+        self.limit = bytes;
     }
 }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use crate::credential::AgentCertificate;
 use crate::{
     AgentId, Error, GroupId, Millis, Name, PeerId, PublicKey, Signature, TextMap, Timestamp, Wire, Writer, millis,
-    record, text_enum,
+    record, sha256, text_enum,
 };
 
 /// What every advertisement starts with.
@@ -211,6 +211,46 @@ impl PeerAd {
     /// Whether the peer advertises this hint.
     pub fn has_hint(&self, hint: &str) -> bool {
         self.hints.get(hint).is_some_and(|value| value == "1")
+    }
+}
+
+impl Target {
+    /// An agent, whatever key it signs with.
+    pub fn agent(agent: &AgentId) -> Self {
+        Self { agent: Some(agent.clone()), ..Self::of(TargetKind::Agent) }
+    }
+
+    /// One key of an agent.
+    pub fn agent_key(agent: &AgentId, key: &PublicKey) -> Self {
+        Self { kind: TargetKind::AgentKey, key_fingerprint: Some(sha256(key).to_vec().into()), ..Self::agent(agent) }
+    }
+
+    /// A channel certificate, in DER.
+    pub fn certificate(der: &[u8]) -> Self {
+        Self { certificate_fingerprint: Some(sha256(der).to_vec().into()), ..Self::of(TargetKind::X509Leaf) }
+    }
+
+    /// The join credential, or the delegation, with this hash.
+    pub fn join_credential(hash: &[u8; 32]) -> Self {
+        Self { credential_hash: Some(hash.to_vec().into()), ..Self::of(TargetKind::JoinCredential) }
+    }
+
+    /// What stands for it in an id and in a digest, if it has the fields that its kind needs.
+    pub fn text(&self) -> Option<String> {
+        let hash = |hash: &Option<Bytes>| hash.as_ref().filter(|hash| hash.len() == 32).map(hex::encode);
+        let agent = self.agent.as_ref().filter(|agent| !agent.as_str().contains(char::is_control));
+        match self.kind {
+            TargetKind::Agent => agent.map(AgentId::to_string),
+            TargetKind::AgentKey => Some(format!("{}#{}", agent?, hash(&self.key_fingerprint)?)),
+            TargetKind::X509Leaf => hash(&self.certificate_fingerprint),
+            TargetKind::JoinCredential => hash(&self.credential_hash),
+        }
+    }
+
+    fn of(kind: TargetKind) -> Self {
+        let (agent, key_fingerprint, x509_issuer, x509_serial, certificate_fingerprint, credential_hash) =
+            Default::default();
+        Self { kind, agent, key_fingerprint, x509_issuer, x509_serial, certificate_fingerprint, credential_hash }
     }
 }
 

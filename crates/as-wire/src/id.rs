@@ -136,6 +136,11 @@ impl AgentId {
     pub fn peer(&self) -> PeerId {
         PeerId(intern(self.0.split_once('/').map_or("", |(peer, _)| peer)))
     }
+
+    /// Its name on that peer.
+    pub fn name(&self) -> &str {
+        self.0.split_once('/').map_or("", |(_, name)| name)
+    }
 }
 
 impl GroupId {

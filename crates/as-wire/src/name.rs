@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::ad::TargetKind;
 use crate::{AgentId, Error, GroupId, PeerId, Reader, Wire, Writer};
 
 /// `aspace://GROUP`, or `aspace://GROUP/PATH` for something in the group.
@@ -38,6 +39,11 @@ impl Name {
     /// One peer's offer of a capability.
     pub fn capability(group: &GroupId, name: &str, peer: &PeerId) -> Self {
         Self::within(group, format!("cap/{name}/{peer}"))
+    }
+
+    /// The revocation of a credential, whose target reads as `text`.
+    pub fn credential_revocation(group: &GroupId, kind: TargetKind, text: &str) -> Self {
+        Self::revocation(group, &format!("{}/{text}", kind.as_str().to_ascii_lowercase()))
     }
 
     /// A revocation: of a peer, or of `kind/target` for a credential.

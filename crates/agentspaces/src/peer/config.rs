@@ -100,7 +100,7 @@ impl Config {
                 "a peer that listens nowhere has nothing to advertise; give it an address to listen on".into(),
             ));
         }
-        Ok(as_node::Config { listen, advertise, plain: self.plain == Some(true) })
+        Ok(as_node::Config { listen, advertise, plain: self.plain == Some(true), ..as_node::Config::default() })
     }
 
     pub(super) fn settings(&self) -> Result<Settings, Error> {
@@ -108,7 +108,7 @@ impl Config {
         let settle = self.settle.as_deref().map(humantime::parse_duration).transpose().map_err(unreadable)?;
         let usual = Settings::default();
         let (settle, dispatch) = (settle.unwrap_or(usual.settle), self.dispatch.unwrap_or(usual.dispatch));
-        Ok(Settings { settle, dispatch, thin: self.thin, spaces: self.spaces.clone() })
+        Ok(Settings { settle, dispatch, thin: self.thin, spaces: self.spaces.clone(), ..usual })
     }
 }
 

@@ -1,9 +1,10 @@
 //! One group's state inside the driver, and how it sends.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use as_gossip::{BUNDLES, DURABLE, Receipts, Rounds, Rumors};
-use as_membership::{Admitted, JOIN_HINT, Membership, PASSING};
+use as_gossip::{BUNDLES, DURABLE, HOPS, Receipts, Rounds, Rumors};
+use as_membership::{Admitted, JOIN_HINT, Membership, PASSING, Ticket, Validator};
 use as_wire::ad::PeerAd;
 use as_wire::message::{ChannelHello, Message, Rumor};
 use as_wire::{Bytes, GroupId, Millis, Name, PeerId, TextMap, Timestamp, Wire};
@@ -12,9 +13,10 @@ use tokio::sync::oneshot;
 
 use super::Host;
 use super::link::LinkId;
+use super::sessions::SESSIONS;
 use crate::protocol::{Escort, Outlet};
 use crate::saved::Seat;
-use crate::{Event, Route, Trouble};
+use crate::{Event, Frames, Route, Trouble, Trust};
 
 /// The stream of peers' own advertisements.
 pub(super) const PEERS: &str = "peers";
@@ -22,12 +24,27 @@ pub(super) const PEERS: &str = "peers";
 pub(super) const VIEW: &str = "view";
 const AD_TTL: Duration = Duration::from_mins(10);
 
+/// All that a circle starts with.
+pub(crate) struct Entrance {
+    pub(crate) seat: Seat,
+    pub(crate) admitted: Vec<Admitted>,
+    pub(crate) remembered: bool,
+    pub(crate) trust: Arc<Trust>,
+    pub(crate) validator: Option<Arc<dyn Validator>>,
+    pub(crate) hints: TextMap,
+}
+
 pub(super) struct Circle {
     pub(super) id: GroupId,
     pub(super) seat: Seat,
     /// Whether the seat is in the store.
     pub(super) remembered: bool,
     pub(super) view: Membership,
+    pub(super) trust: Arc<Trust>,
+    /// The protocols have yet to hear of a change in trust.
+    pub(super) stirred: bool,
+    /// What this peer's advertisement carries beside the node's own hints.
+    pub(super) hints: TextMap,
     pub(super) own_ad: Bytes,
     issued: Millis,
     pub(super) rumors: Rumors,
@@ -45,12 +62,17 @@ pub(super) struct Circle {
 }
 
 impl Circle {
-    pub(super) fn new(host: &mut Host, seat: Seat, admitted: Vec<Admitted>, remembered: bool) -> Self {
+    pub(super) fn new(host: &mut Host, entrance: Entrance) -> Self {
+        let Entrance { seat, admitted, remembered, trust, validator, hints } = entrance;
         let (now, founding) = (host.local.now(), seat.founding.clone());
         let mut circle = Self {
             id: founding.id(),
             rounds: Rounds::new(founding.gossip().period, now.uptime),
-            view: Membership::new(host.local.id().clone(), founding, seat.contacts.clone(), admitted, now),
+            view: Membership::new(host.local.id().clone(), founding, seat.contacts.clone(), admitted, now)
+                .guarded(trust.revocations.clone(), validator),
+            trust,
+            stirred: false,
+            hints,
             seat,
             remembered,
             own_ad: Bytes::new(),
@@ -71,8 +93,11 @@ impl Circle {
     pub(super) fn sign_ad(&mut self, host: &Host) {
         let offered = [BUNDLES, if host.store.is_durable() { DURABLE } else { PASSING }];
         let mut hints: TextMap =
-            offered.iter().filter(|_| !host.plain).map(|&hint| (hint.into(), "1".into())).collect();
+            offered.iter().filter(|_| !host.config.plain).map(|&hint| (hint.into(), "1".into())).collect();
         hints.extend(self.seat.credential.as_ref().map(|credential| (JOIN_HINT.into(), credential.to_string())));
+        hints.extend((host.config.frames == Frames::Sessions).then(|| (SESSIONS.into(), "1".into())));
+        hints.extend(self.hints.clone());
+        self.stirred |= self.trust.note(host.local.id(), Some(&hints));
         self.issued = host.local.wall();
         let ad = PeerAd {
             id: Name::peer(&self.id, host.local.id()),
@@ -86,6 +111,26 @@ impl Circle {
         };
         self.own_ad = host.local.identity().sign_ad(&ad).to_bytes();
         self.rumors.note(PEERS, &self.own_ad);
+    }
+
+    /// Signs a fresh advertisement, and sends it to every member.
+    pub(super) fn refresh_ad(&mut self, host: &mut Host) {
+        self.sign_ad(host);
+        // A member that we have no link to hears of us only through the others.
+        let hops = if self.view.members().all(|member| member.linked) { 1 } else { HOPS };
+        for member in self.view.linked() {
+            if let Some(link) = host.links.to_peer(member.id()) {
+                self.introduce(host, link, Some(member.id()), hops);
+            }
+        }
+    }
+
+    /// Goes by a new ticket from now on.
+    pub(super) fn renew(&mut self, host: &mut Host, ticket: Ticket) {
+        self.view.add_contacts(ticket.contacts());
+        self.seat.present(ticket, host.local.id());
+        self.save_seat(host);
+        self.refresh_ad(host);
     }
 
     /// Sends to a member, if it has an open link. Otherwise the message is lost, and a link is dialled.

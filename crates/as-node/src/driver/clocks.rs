@@ -18,7 +18,7 @@ impl Circle {
     /// Reads the clock of a member that has just sent its advertisement. Without the extensions, that is all there is.
     pub(super) fn read_clock(&self, host: &mut Host, link: LinkId, from: &PeerId) {
         let Some(ad) = self.view.member(from).map(|member| &member.ad) else { return };
-        if !host.plain && ad.has_hint(BUNDLES) {
+        if !host.config.plain && ad.has_hint(BUNDLES) {
             return self.send_reading(host, link, from, None);
         }
         let (issued, own) = (ad.issued.millis(), host.local.wall() + host.local.skew());

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use as_gossip::{BUNDLE_PIPE, BUNDLES, Bundle, EXTENDED, RECEIPT_PIPE, Trail};
+use as_identity::revocation::Stream;
+use as_wire::ad::SignedAd;
 use as_wire::message::{Message, PipeData, PullResp, Rumor};
-use as_wire::{Bytes, PeerId, TextMap, Wire, content_id};
+use as_wire::{Bytes, Kept, PeerId, TextMap, Wire, content_id};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -23,12 +25,18 @@ impl Circle {
     pub(super) fn register(&mut self, host: &Host, outlet: Outlet) {
         self.view.linked().for_each(|member| outlet.tell(self.round_event(host, member.id())));
         self.early.drain(..).filter(|(route, _)| outlet.has(route)).for_each(|(_, event)| outlet.tell(event));
+        self.outlets.retain(Outlet::is_open);
         self.outlets.push(outlet);
     }
 
     /// Starts a round of anti-entropy with `partner`.
     pub(super) fn round(&self, host: &mut Host, partner: &PeerId) {
-        self.send(host, partner, &Message::digests([(VIEW.into(), self.view.digest())].into()));
+        let revoked = Stream::ALL.map(|stream| (stream.as_str().into(), self.trust.revocations.digest(stream)));
+        self.send(
+            host,
+            partner,
+            &Message::digests(revoked.into_iter().chain([(VIEW.into(), self.view.digest())]).collect()),
+        );
         self.outlets.iter().for_each(|outlet| _ = outlet.offer(self.round_event(host, partner), 0));
     }
 
@@ -56,7 +64,7 @@ impl Circle {
         self.rounds.stir();
         let (hops, uptime) = (trail.hops, host.local.now().uptime);
         let mut plan = self.rumors.plan(&self.view, trail, items.len(), uptime, &mut host.rng);
-        if host.plain {
+        if host.config.plain {
             plan.rumors_to.append(&mut plan.bundle_to);
         }
         plan.rumors_to.retain(|_| !stream.starts_with(EXTENDED));
@@ -104,14 +112,22 @@ impl Circle {
                 RECEIPT_PIPE => {
                     Wire::from_bytes(&payload).map(|it| self.receipts.handle_receipt(&from, &it)).map_err(malformed)
                 }
-                _ if self.outlets.is_empty() && self.early.len() < MAX_EARLY && bytes <= EARLY_BYTES => {
-                    self.early.push((Route::Pipe(capability.clone()), Event::Pipe { from, capability, payload }));
-                    Ok(())
-                }
-                _ => self.offer(&Route::Pipe(capability.clone()), Event::Pipe { from, capability, payload }, bytes),
+                _ => self.handle_pipe(from, PipeData { capability, payload }),
             },
             Message::Digest(digest) => self.handle_digests(host, from, digest.digests.ok_or(Dropped::Unhandled)?),
             Message::PullResp(PullResp { mut deltas }) => {
+                for stream in Stream::ALL {
+                    if let Some(delta) = deltas.remove(stream.as_str()).filter(|delta| !delta.is_empty()) {
+                        let signed = Vec::<Kept<SignedAd>>::from_bytes(&delta).map_err(malformed)?;
+                        if !self
+                            .handle_revocations(host, stream, signed.iter().map(Kept::to_bytes).collect())
+                            .is_empty()
+                        {
+                            // The answer may have been one page of several.
+                            self.round(host, &from);
+                        }
+                    }
+                }
                 if let Some(delta) = deltas.remove(VIEW) {
                     self.handle_view_delta(host, &from, &delta)?;
                 }
@@ -125,6 +141,22 @@ impl Circle {
         }
     }
 
+    /// A pipe's datagrams go to every protocol that listens on it.
+    pub(super) fn handle_pipe(
+        &mut self,
+        from: PeerId,
+        PipeData { capability, payload }: PipeData,
+    ) -> Result<(), Dropped> {
+        let (route, bytes) = (Route::Pipe(capability.clone()), payload.len());
+        let event = || Event::Pipe { from: from.clone(), capability: capability.clone(), payload: payload.clone() };
+        if self.outlets.is_empty() && self.early.len() < MAX_EARLY && bytes <= EARLY_BYTES {
+            self.early.push((route, event()));
+            return Ok(());
+        }
+        let taken = self.outlets.iter().filter(|outlet| outlet.has(&route)).map(|outlet| outlet.offer(event(), bytes));
+        taken.reduce(|any, this| any || this).ok_or(Dropped::Unhandled)?.then_some(()).ok_or(Dropped::Overflow)
+    }
+
     fn handle_bundle(&mut self, host: &mut Host, from: PeerId, bundle: Bundle, bytes: usize) -> Result<(), Dropped> {
         let Bundle { stream, hops, reached, items, serial } = bundle;
         let trail = Trail::after(from.clone(), hops, reached);
@@ -135,7 +167,13 @@ impl Circle {
         }
         self.rounds.stir();
         let route = Route::Stream(stream.clone());
-        let held = if self.outlet(&route).is_some() {
+        let held = if let Some(revocations) = revocation_stream(&stream) {
+            let news = self.handle_revocations(host, revocations, items);
+            if !news.is_empty() {
+                self.spread(host, stream, news, trail, None, None);
+            }
+            Ok(())
+        } else if self.outlet(&route).is_some() {
             let Err(dropped) =
                 self.offer(&route, Event::Rumors(Rumors { stream, items, receipt: receipt.clone(), trail }), bytes)
             else {
@@ -156,6 +194,11 @@ impl Circle {
         let ads = digests.remove(VIEW).map(|digest| self.view.delta(&digest, &self.own_ad)).unwrap_or_default();
         if !ads.is_empty() {
             deltas.insert(VIEW.into(), ads.to_bytes());
+        }
+        for stream in Stream::ALL {
+            let lacking = digests.remove(stream.as_str()).map(|digest| self.trust.revocations.delta(stream, &digest));
+            let signed: Vec<_> = lacking.iter().flatten().flat_map(Kept::<SignedAd>::from_bytes).collect();
+            deltas.extend((!signed.is_empty()).then(|| (stream.as_str().into(), signed.to_bytes())));
         }
         if digests.is_empty() {
             if !deltas.is_empty() {
@@ -187,7 +230,8 @@ impl Circle {
     }
 
     fn round_event(&self, host: &Host, partner: &PeerId) -> Event {
-        let extended = !host.plain && self.view.member(partner).is_some_and(|member| member.ad.has_hint(BUNDLES));
+        let extended =
+            !host.config.plain && self.view.member(partner).is_some_and(|member| member.ad.has_hint(BUNDLES));
         Event::Round { partner: partner.clone(), extended }
     }
 
@@ -198,4 +242,8 @@ impl Circle {
     fn offer(&self, route: &Route, event: Event, bytes: usize) -> Result<(), Dropped> {
         self.outlet(route).ok_or(Dropped::Unhandled)?.offer(event, bytes).then_some(()).ok_or(Dropped::Overflow)
     }
+}
+
+pub(super) fn revocation_stream(name: &str) -> Option<Stream> {
+    Stream::ALL.into_iter().find(|stream| stream.as_str() == name)
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use as_identity::session::Offer;
 use as_membership::Contact;
 use as_transport::{Link, Listener};
 use as_wire::ad::Endpoint;
@@ -13,10 +14,11 @@ use as_wire::{Bytes, Envelope, GroupId, MAX_FRAME_BYTES, Millis, PeerId, VERSION
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::link::{Input, LinkId, LinkTask, Outgoing, accept};
+use super::callers::{Pace, accept};
+use super::link::{Input, LinkId, LinkTask, Outgoing, Proof, SessionSlot};
 use crate::listen::Transports;
 use crate::protocol::Escort;
-use crate::{Dropped, Local};
+use crate::{Dropped, Frames, Local};
 
 /// What may wait for one member. A slower one loses frames, and delays nobody else.
 const QUEUE_BYTES: usize = 32 << 20;
@@ -24,13 +26,17 @@ const QUEUE_BYTES: usize = 32 << 20;
 const STRANGER_QUEUE_BYTES: usize = 64 << 10;
 /// How long such a link stays open, and how many may.
 const STRANGER_TTL: Millis = 30_000;
-const MAX_STRANGERS: usize = 512;
+const MAX_STRANGERS: usize = 256;
+/// How many frames of all strangers together are verified.
+const STRANGER_FRAMES_PER_SECOND: u32 = 2_000;
 /// Traffic for a member that could not be dialled is dropped for this long.
 const REDIAL_PAUSE: Millis = 1_000;
 
 pub(super) struct Links {
     local: Arc<Local>,
     transports: Transports,
+    frames: Frames,
+    strangers: Arc<Pace>,
     inputs: mpsc::Sender<Input>,
     last_id: u64,
     links: BTreeMap<LinkId, Entry>,
@@ -55,6 +61,10 @@ struct Entry {
     open: bool,
     peer: Option<PeerId>,
     attested: Option<PeerId>,
+    certificates: Option<Vec<Bytes>>,
+    session: SessionSlot,
+    /// This peer's unanswered offer of a session, and when it was made.
+    offer: Option<(Offer, Millis)>,
     greeted: bool,
     bare: bool,
     introduced: BTreeSet<GroupId>,
@@ -66,23 +76,40 @@ impl Links {
     pub(super) fn new(
         local: Arc<Local>,
         transports: Transports,
+        frames: Frames,
         listeners: Vec<Box<dyn Listener>>,
         inputs: mpsc::Sender<Input>,
     ) -> Self {
         let listeners = listeners.into_iter().map(|listener| accept(listener, inputs.clone(), local.clone())).collect();
         let (links, peers, dialled_at, changes, tasks) = Default::default();
-        Self { local, transports, inputs, last_id: 0, links, peers, dialled_at, changes, tasks, listeners }
+        let strangers = Arc::new(Pace::new(STRANGER_FRAMES_PER_SECOND / 4, STRANGER_FRAMES_PER_SECOND));
+        Self {
+            local,
+            transports,
+            frames,
+            strangers,
+            inputs,
+            last_id: 0,
+            links,
+            peers,
+            dialled_at,
+            changes,
+            tasks,
+            listeners,
+        }
     }
 
     /// Takes on a caller's link. When strangers are too many, the oldest makes way.
-    pub(super) fn adopt(&mut self, link: Link) {
+    pub(super) fn adopt(&mut self, link: Link, known: bool) -> LinkId {
         let strangers = || self.links.iter().filter(|(_, entry)| entry.peer.is_none() && entry.dialled.is_none());
         if let Some((&oldest, _)) = strangers().next().filter(|_| strangers().count() >= MAX_STRANGERS) {
             self.close(oldest);
         }
-        let attested = link.attested.clone();
-        let (_, entry) = self.add(|task| task.serve(link, None));
-        entry.attested = attested;
+        let (proof, stranger) =
+            ((link.attested.clone(), link.certificates.clone()), (!known).then(|| self.strangers.clone()));
+        let (id, entry) = self.add(|task| LinkTask { stranger, ..task }.serve(link, None));
+        (entry.attested, entry.certificates) = proof;
+        id
     }
 
     /// A link to a contact: the one that there is, or a new one. Frames queue while it opens.
@@ -109,9 +136,16 @@ impl Links {
         self.dial(contact)
     }
 
-    pub(super) fn opened(&mut self, link: LinkId, endpoint: Endpoint, attested: Option<PeerId>) {
+    pub(super) fn opened(
+        &mut self,
+        link: LinkId,
+        endpoint: Endpoint,
+        attested: Option<PeerId>,
+        certificates: Option<Vec<Bytes>>,
+    ) {
         if let Some(entry) = self.links.get_mut(&link) {
             (entry.open, entry.endpoint, entry.attested) = (attested.is_some(), Some(endpoint), attested);
+            entry.certificates = certificates;
             self.changes.extend(entry.peer.clone());
         }
     }
@@ -154,7 +188,16 @@ impl Links {
         let Some(entry) = self.links.get(&link) else { return };
         let (from, stamp) = (self.local.id().clone(), self.local.passing_stamp());
         let envelope = Envelope { version: VERSION, group: group.clone(), kind, from, to: to.cloned(), stamp, body };
-        let outgoing = Outgoing { envelope, bare: entry.bare && kind != Kind::ChannelHello, escort };
+        let proof = match self.frames {
+            _ if matches!(kind, Kind::ChannelHello | Kind::SessionHello) => Proof::Signature,
+            _ if entry.bare => Proof::Link,
+            Frames::Sessions if to.is_some() && to == entry.peer.as_ref() => {
+                let keyed = entry.session.lock().clone().filter(|keyed| keyed.confirmed.load(Ordering::Relaxed));
+                keyed.map_or(Proof::Signature, Proof::Tag)
+            }
+            _ => Proof::Signature,
+        };
+        let outgoing = Outgoing { envelope, proof, escort };
         let room = if entry.peer.is_some() { QUEUE_BYTES } else { STRANGER_QUEUE_BYTES };
         if outgoing.weight() > MAX_FRAME_BYTES {
             self.local.count(Dropped::Oversized);
@@ -208,6 +251,33 @@ impl Links {
         self.links.get(&link)?.attested.as_ref()
     }
 
+    /// Whether the link's transport attests, and this far end has proved nothing.
+    pub(super) fn is_anonymous(&self, link: LinkId) -> bool {
+        self.links.get(&link).is_some_and(|entry| entry.certificates.is_some() && entry.attested.is_none())
+    }
+
+    /// Whose link it is.
+    pub(super) fn peer(&self, link: LinkId) -> Option<&PeerId> {
+        self.links.get(&link)?.peer.as_ref()
+    }
+
+    /// The links that certificates attest, with those.
+    pub(super) fn certified(&self) -> Vec<(LinkId, Vec<Bytes>)> {
+        let attested = self.links.iter().filter(|(_, entry)| entry.attested.is_some());
+        attested.filter_map(|(&id, entry)| Some((id, entry.certificates.clone()?))).collect()
+    }
+
+    /// The session and the offer on a link, if it is `peer`'s and can have one.
+    pub(super) fn session(
+        &mut self,
+        link: LinkId,
+        peer: &PeerId,
+    ) -> Option<(&SessionSlot, &mut Option<(Offer, Millis)>)> {
+        let entry = self.links.get_mut(&link).filter(|_| self.frames == Frames::Sessions)?;
+        let fit = entry.open && entry.attested.is_none() && entry.peer.as_ref() == Some(peer);
+        fit.then_some((&entry.session, &mut entry.offer))
+    }
+
     pub(super) fn dialled(&self, link: LinkId) -> Option<&Contact> {
         self.links.get(&link)?.dialled.as_ref()
     }
@@ -232,7 +302,7 @@ impl Links {
 
     /// The attested peer, the first time that it is asked for.
     pub(super) fn poll_greeting(&mut self, link: LinkId) -> Option<PeerId> {
-        let entry = self.links.get_mut(&link)?;
+        let entry = self.links.get_mut(&link).filter(|_| self.frames != Frames::Signed)?;
         entry.attested.clone().filter(|_| !std::mem::replace(&mut entry.greeted, true))
     }
 
@@ -257,7 +327,7 @@ impl Links {
     }
 
     pub(super) fn allow_bare(&mut self, link: LinkId, bare: bool) {
-        self.links.entry(link).and_modify(|entry| entry.bare = bare);
+        self.links.entry(link).and_modify(|entry| entry.bare = bare && self.frames != Frames::Signed);
     }
 
     fn add<F: Future<Output = ()> + Send + 'static>(
@@ -267,8 +337,17 @@ impl Links {
         self.last_id += 1;
         let (id, (sender, queue), queued) =
             (LinkId(self.last_id), mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
-        let task =
-            LinkTask { id, local: self.local.clone(), inputs: self.inputs.clone(), queue, queued: queued.clone() };
+        let session = SessionSlot::default();
+        let task = LinkTask {
+            id,
+            local: self.local.clone(),
+            inputs: self.inputs.clone(),
+            queue,
+            queued: queued.clone(),
+            session: session.clone(),
+            accepts_bare: self.frames != Frames::Signed,
+            stranger: None,
+        };
         let entry = Entry {
             queue: sender,
             queued,
@@ -279,6 +358,9 @@ impl Links {
             open: false,
             peer: None,
             attested: None,
+            certificates: None,
+            session,
+            offer: None,
             greeted: false,
             bare: false,
             introduced: BTreeSet::new(),

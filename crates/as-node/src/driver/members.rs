@@ -1,7 +1,7 @@
 //! Performing what membership decides, and telling the operator when nobody is in reach.
 
 use as_gossip::{HOPS, Trail};
-use as_membership::{Action, Refusal, Source};
+use as_membership::{Action, Heard, Refusal, Source};
 use as_store::Batch;
 use as_wire::ad::{PeerAd, SignedAd};
 use as_wire::message::{Message, Ping, Rumor};
@@ -10,6 +10,7 @@ use as_wire::{Bytes, Envelope, Millis, PeerId, Wire};
 use super::Host;
 use super::circle::{Circle, PEERS};
 use super::link::LinkId;
+use crate::protocol::Outlet;
 use crate::saved::admitted_key;
 use crate::{Dropped, Event, MemberStatus, Trouble};
 
@@ -18,7 +19,11 @@ const LONELY: Millis = 5_000;
 
 impl Circle {
     pub(super) fn tick(&mut self, host: &mut Host) {
+        if self.is_revoked(host) {
+            return;
+        }
         let now = host.local.now();
+        self.outlets.retain(Outlet::is_open);
         self.view.tick(now, &mut host.rng);
         self.receipts.tick(now.uptime);
         if self.rounds.is_due(now.uptime)
@@ -49,7 +54,7 @@ impl Circle {
         if seen && read_ad(&rumor.payload).is_none_or(|ad| ad.issuer != *from) {
             return Ok(());
         }
-        let heard = self.view.handle_ad(&rumor.payload, source, host.local.now())?;
+        let heard = self.admit(host, &rumor.payload, source)?;
         if heard.peer == *from {
             // Our answer must not look stale to a newcomer whose clock is ahead.
             host.local.observe(&envelope.stamp);
@@ -78,11 +83,17 @@ impl Circle {
 
     pub(super) fn handle_view_delta(&mut self, host: &Host, from: &PeerId, delta: &Bytes) -> Result<(), Dropped> {
         for ad in Vec::<Bytes>::from_bytes(delta).map_err(|error| Dropped::from(&error))? {
-            if self.view.handle_ad(&ad, Source::Member(from), host.local.now()).is_err() {
+            if self.admit(host, &ad, Source::Member(from)).is_err() {
                 host.local.count(Dropped::RefusedItem);
             }
         }
         Ok(())
+    }
+
+    pub(super) fn strike(&mut self, host: &Host, member: &PeerId) {
+        if self.view.strike(member, host.local.now()) {
+            host.local.notice(format!("{member}: {}", Refusal::Quarantined));
+        }
     }
 
     /// Brings the view up to date with whether `peer` has an open link.
@@ -105,6 +116,10 @@ impl Circle {
             actions.into_iter().for_each(|action| self.perform(host, action, left));
         }
         self.deliver_reports();
+        if std::mem::take(&mut self.stirred) {
+            self.trust.changed.notify_waiters();
+            self.outlets.iter().for_each(|outlet| _ = outlet.offer(Event::Trust, 0));
+        }
 
         let uptime = host.local.now().uptime;
         if self.view.linked().next().is_some() {
@@ -117,7 +132,8 @@ impl Circle {
         }
         self.alone_since.get_or_insert(uptime);
         // An old address may have passed to another group's peer, so that refusal ends only the last hope.
-        let hopeless = matches!(&self.trouble, Some(Trouble::Refused(_, refusal))
+        let hopeless = self.is_revoked(host)
+            || matches!(&self.trouble, Some(Trouble::Refused(_, refusal))
             if *refusal != Refusal::WrongGroup || self.view.contacts().count() == 1);
         for (_, reply) in self.waiting.extract_if(.., |(deadline, _)| hopeless || *deadline <= uptime) {
             _ = reply.send(Err(self.trouble.clone().unwrap_or(Trouble::NoSeed)));
@@ -149,6 +165,14 @@ impl Circle {
         self.view.members().map(status).collect()
     }
 
+    fn admit(&mut self, host: &Host, ad: &Bytes, source: Source<'_>) -> Result<Heard, Refusal> {
+        let heard = self.view.handle_ad(ad, source, host.local.now())?;
+        if let Some(member) = self.view.member(&heard.peer).filter(|_| heard.fresh) {
+            self.stirred |= self.trust.note(&heard.peer, Some(&member.ad.hints));
+        }
+        Ok(heard)
+    }
+
     fn perform(&mut self, host: &mut Host, action: Action, left: &mut Vec<PeerId>) {
         match action {
             Action::Send(to, message) => self.send(host, &to, &message),
@@ -158,16 +182,7 @@ impl Circle {
                     self.introduce(host, link, to.as_ref(), HOPS);
                 }
             }
-            Action::Refresh => {
-                self.sign_ad(host);
-                // A member that we have no link to hears of us only through the others.
-                let hops = if self.view.members().all(|member| member.linked) { 1 } else { HOPS };
-                for member in self.view.linked() {
-                    if let Some(link) = host.links.to_peer(member.id()) {
-                        self.introduce(host, link, Some(member.id()), hops);
-                    }
-                }
-            }
+            Action::Refresh => self.refresh_ad(host),
             Action::Joined(peer) => {
                 tracing::info!("{peer} joined");
                 // This dials it if need be, and its answer opens the link.
@@ -177,6 +192,7 @@ impl Circle {
             Action::Left(peer) => {
                 tracing::info!("{peer} left");
                 self.lose(&peer);
+                self.trust.note(&peer, self.view.member(&peer).map(|back| &back.ad.hints));
                 self.rumors.forget(&peer);
                 host.links.forget_introductions(&peer, &self.id);
                 left.push(peer);

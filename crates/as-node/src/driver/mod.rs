@@ -1,5 +1,7 @@
 //! The task that holds a node's state. It performs what membership and gossip decide.
 
+mod callers;
+mod channels;
 mod circle;
 mod clocks;
 mod gossip;
@@ -8,6 +10,8 @@ mod links;
 mod members;
 mod receive;
 mod replay;
+mod revocations;
+mod sessions;
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -15,7 +19,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use as_gossip::{Bucket, Trail};
-use as_membership::Admitted;
+use as_identity::revocation::Rejected;
+use as_membership::Ticket;
 use as_store::{Batch, Flush, Store};
 use as_wire::ad::Endpoint;
 use as_wire::message::Message;
@@ -27,13 +32,15 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use self::circle::Circle;
+pub(crate) use self::circle::Entrance;
 use self::link::Input;
 use self::links::Links;
 use self::replay::Replay;
+pub(crate) use self::revocations::Revoking;
 use crate::listen::{Listening, Transports};
 use crate::protocol::{Escort, Outlet};
-use crate::saved::{Seat, seat_key};
-use crate::{Error, Local, MemberStatus, Trouble};
+use crate::saved::seat_key;
+use crate::{Config, Error, Local, MemberStatus, Trouble};
 
 const TICK: Duration = Duration::from_millis(250);
 /// How long a stopping node waits for its protocols, and then for its links.
@@ -42,19 +49,39 @@ const STOP_PATIENCE: Duration = Duration::from_secs(3);
 const INPUTS: usize = 64;
 
 pub(crate) enum Command {
-    Join { seat: Box<Seat>, admitted: Vec<Admitted>, remembered: bool, reply: oneshot::Sender<Result<(), Error>> },
+    Join(Box<Entrance>, oneshot::Sender<Result<(), Error>>),
     Leave(GroupId, oneshot::Sender<Flush>),
     Group(GroupId, GroupCommand),
     Stop(oneshot::Sender<()>),
 }
 
 pub(crate) enum GroupCommand {
-    Register(Outlet, Pin<Box<dyn Future<Output = ()> + Send>>),
-    Publish { stream: String, items: Vec<Bytes>, token: Option<u64>, escort: Option<Escort> },
-    Forward { stream: String, items: Vec<Bytes>, trail: Trail },
+    Register(Outlet, Option<Pin<Box<dyn Future<Output = ()> + Send>>>),
+    Publish {
+        stream: String,
+        items: Vec<Bytes>,
+        token: Option<u64>,
+        escort: Option<Escort>,
+    },
+    Forward {
+        stream: String,
+        items: Vec<Bytes>,
+        trail: Trail,
+    },
     Send(PeerId, Message),
     Probe(PeerId),
-    Admitted { deadline: Millis, reply: oneshot::Sender<Result<(), Trouble>> },
+    Strike(PeerId),
+    Revoke(Revoking, oneshot::Sender<Result<(), Rejected>>),
+    /// Sets one of this peer's hints.
+    Hint(String, String),
+    Renew(Ticket),
+    Ticket(oneshot::Sender<Option<Ticket>>),
+    /// Something about trust has changed outside the driver.
+    Stir,
+    Admitted {
+        deadline: Millis,
+        reply: oneshot::Sender<Result<(), Trouble>>,
+    },
     Members(oneshot::Sender<Vec<MemberStatus>>),
     Sample(usize, oneshot::Sender<Vec<PeerId>>),
 }
@@ -80,6 +107,7 @@ pub(crate) struct Driver {
     host: Host,
     replay: Replay,
     strangers: Bucket,
+    authority_version: u64,
     protocols: JoinSet<()>,
 }
 
@@ -90,7 +118,9 @@ struct Host {
     rng: StdRng,
     links: Links,
     advertised: Vec<Endpoint>,
-    plain: bool,
+    config: Config,
+    /// When the certificates on open links are next judged.
+    channels_due: Millis,
     /// Tells this process from any other with the same key.
     run: i64,
     /// Answers to digests, which the protocols are still putting together.
@@ -104,16 +134,22 @@ impl Driver {
         mut rng: StdRng,
         transports: Transports,
         listening: Listening,
-        plain: bool,
+        config: Config,
         commands: mpsc::UnboundedReceiver<Command>,
     ) -> AbortHandle {
         let (sender, inputs) = mpsc::channel(INPUTS);
-        let links = Links::new(local.clone(), transports, listening.listeners, sender);
+        let links = Links::new(local.clone(), transports, config.frames, listening.listeners, sender);
         let (run, advertised) = (rng.random(), listening.advertised);
-        let host = Host { local, store, rng, links, advertised, plain, run, answers: JoinSet::new() };
-        let strangers = Bucket::new(2_000, 1_000);
-        let driver =
-            Self { circles: BTreeMap::new(), host, replay: Replay::default(), strangers, protocols: JoinSet::new() };
+        let host = Host { local, store, rng, links, advertised, config, channels_due: 0, run, answers: JoinSet::new() };
+        let strangers = Bucket::new(4_000, 4_000);
+        let driver = Self {
+            circles: BTreeMap::new(),
+            host,
+            replay: Replay::default(),
+            strangers,
+            authority_version: 0,
+            protocols: JoinSet::new(),
+        };
         tokio::spawn(driver.run(commands, inputs)).abort_handle()
     }
 
@@ -157,11 +193,11 @@ impl Driver {
     fn handle_command(&mut self, command: Command) {
         let host = &mut self.host;
         match command {
-            Command::Join { seat, reply, .. } if self.circles.contains_key(&seat.founding.id()) => {
-                _ = reply.send(Err(Error::AlreadyJoined(seat.founding.id())));
+            Command::Join(entrance, reply) if self.circles.contains_key(&entrance.seat.founding.id()) => {
+                _ = reply.send(Err(Error::AlreadyJoined(entrance.seat.founding.id())));
             }
-            Command::Join { seat, admitted, remembered, reply } => {
-                let circle = Circle::new(host, *seat, admitted, remembered);
+            Command::Join(entrance, reply) => {
+                let circle = Circle::new(host, *entrance);
                 self.circles.entry(circle.id.clone()).or_insert(circle).tick(host);
                 _ = reply.send(Ok(()));
             }
@@ -176,7 +212,7 @@ impl Driver {
                 let Some(circle) = self.circles.get_mut(&group) else { return };
                 match command {
                     GroupCommand::Register(outlet, task) => {
-                        self.protocols.spawn(task);
+                        task.map(|task| self.protocols.spawn(task));
                         circle.register(host, outlet);
                     }
                     GroupCommand::Publish { stream, items, token, escort } => {
@@ -186,6 +222,18 @@ impl Driver {
                         circle.spread(host, stream, items, trail, None, None)
                     }
                     GroupCommand::Probe(member) => circle.view.probe(&member, host.local.now(), &mut host.rng),
+                    GroupCommand::Strike(member) => circle.strike(host, &member),
+                    GroupCommand::Revoke(revoking, reply) => _ = reply.send(circle.revoke(host, revoking)),
+                    GroupCommand::Hint(key, value) => {
+                        circle.hints.insert(key, value);
+                        circle.refresh_ad(host);
+                    }
+                    GroupCommand::Renew(ticket) => circle.renew(host, ticket),
+                    GroupCommand::Ticket(reply) => _ = reply.send(circle.seat.ticket.clone()),
+                    GroupCommand::Stir => circle.stirred = true,
+                    GroupCommand::Send(to, Message::PipeData(data)) if to == *host.local.id() => {
+                        _ = circle.handle_pipe(to, data);
+                    }
                     GroupCommand::Send(to, message) => circle.send(host, &to, &message),
                     GroupCommand::Admitted { deadline, reply } => circle.waiting.push((deadline, reply)),
                     GroupCommand::Members(reply) => _ = reply.send(circle.statuses(host)),
@@ -204,6 +252,7 @@ impl Driver {
         let now = self.host.local.now();
         self.circles.values_mut().for_each(|circle| circle.tick(&mut self.host));
         self.replay.sweep(now.wall);
+        self.review_channels();
         let circles = &self.circles;
         self.host.links.sweep(now.uptime, |peer| circles.values().any(|circle| circle.view.member(peer).is_some()));
         while let Some(ended) = self.protocols.try_join_next() {

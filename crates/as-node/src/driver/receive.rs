@@ -2,23 +2,31 @@
 
 use as_gossip::BUNDLES;
 use as_identity::Verified;
+use as_identity::revocation::Stream;
 use as_membership::{REFUSAL_PIPE, Refusal};
-use as_wire::message::{Ack, Message};
-use as_wire::{DRIFT, Envelope, Wire};
+use as_wire::message::{Ack, Message, Rumor};
+use as_wire::{DRIFT, Envelope, PeerId, Wire};
 
 use super::Driver;
 use super::circle::PEERS;
+use super::gossip::revocation_stream;
 use super::link::{Input, LinkId};
 use super::members::read_ad;
 use super::replay::MAX_AGE;
-use crate::{CLOCK_PIPE, Dropped, Error, Reading, Trouble};
+use crate::{CLOCK_PIPE, Dropped, Error, Frames, Reading, Trouble};
 
 impl Driver {
     pub(super) fn handle_input(&mut self, input: Input) {
         match input {
-            Input::Accepted(link) => self.host.links.adopt(*link),
-            Input::Opened { link, endpoint, attested } => {
-                self.host.links.opened(link, endpoint.clone(), attested);
+            Input::Accepted(link) => {
+                let known = link.attested.as_ref().is_some_and(|peer| self.is_member(peer));
+                let chain = link.certificates.clone().unwrap_or_default();
+                let link = self.host.links.adopt(*link, known);
+                self.judge_channel(link, &chain);
+            }
+            Input::Opened { link, endpoint, attested, certificates } => {
+                self.host.links.opened(link, endpoint.clone(), attested, certificates.clone());
+                self.judge_channel(link, &certificates.unwrap_or_default());
                 for circle in self.circles.values_mut() {
                     if self.host.links.is_introduced(link, &circle.id) {
                         circle.greet(&mut self.host, link);
@@ -32,13 +40,34 @@ impl Driver {
                 }
                 self.host.links.close(link);
             }
-            Input::Envelopes { link, envelopes } => {
+            Input::Envelopes { link, envelopes, forged, verdict } => {
+                // Only on a link that attests it can a bad frame be laid at a peer's door.
+                if let Some(forger) = self.host.links.attested(link).filter(|_| forged).cloned() {
+                    self.circles.values_mut().for_each(|circle| circle.strike(&self.host, &forger));
+                }
+                let mut from_member = false;
                 for envelope in envelopes {
-                    if let Err(cause) = self.receive(link, &envelope) {
-                        self.host.local.count(cause);
+                    match self.receive(link, &envelope) {
+                        Ok(()) => from_member |= verdict.is_some() && self.is_member(&envelope.from),
+                        Err(cause) => self.drop_frame(link, &envelope, cause),
                     }
                 }
+                verdict.map(|verdict| verdict.send(from_member));
             }
+        }
+    }
+
+    pub(super) fn is_member(&self, peer: &PeerId) -> bool {
+        self.circles.values().any(|circle| circle.view.member(peer).is_some())
+    }
+
+    fn drop_frame(&mut self, link: LinkId, envelope: &Envelope, cause: Dropped) {
+        self.host.local.count(cause);
+        if matches!(cause, Dropped::Malformed | Dropped::TooDeep)
+            && self.host.links.peer(link) == Some(&envelope.from)
+            && let Some(circle) = self.circles.get_mut(&envelope.group)
+        {
+            circle.strike(&self.host, &envelope.from);
         }
     }
 
@@ -53,6 +82,10 @@ impl Driver {
             self.refuse(link, envelope, &message, Refusal::WrongGroup);
             return Err(Dropped::WrongGroup);
         };
+        if let Some(refusal) = circle.view.bars(from, now).filter(|_| from != me) {
+            self.refuse(link, envelope, &message, refusal);
+            return Err(Dropped::Barred);
+        }
         let is_member = circle.view.member(from).is_some();
         let is_recent = |wall| (wall - MAX_AGE..=wall + DRIFT).contains(&envelope.stamp.millis);
         if from == me {
@@ -84,6 +117,11 @@ impl Driver {
         {
             let refusal = Refusal::from_bytes(&pipe.payload).map_err(|error| Dropped::from(&error))?;
             if refusal == Refusal::Duplicate && is_member && is_recent(now.wall) {
+                // A member that could stop the founder could never be revoked.
+                if circle.trust.revocations.founder() == Some(me) {
+                    host.local.notice(format!("{from} says that {refusal}"));
+                    return Ok(());
+                }
                 _ = host.local.halted.set(Error::Duplicate);
             }
             circle.note_trouble(Trouble::Refused(host.links.endpoint(link).ok_or(Dropped::Stranger)?, refusal));
@@ -97,6 +135,21 @@ impl Driver {
             self.refuse(link, envelope, &message, Refusal::Clock);
             return Err(Dropped::Clock);
         }
+        // Our peers always prove who they are where the transport lets them, so one that does not is a replay.
+        let ours = || match &message {
+            _ if is_member => circle.view.member(from).is_some_and(|member| member.ad.has_hint(BUNDLES)),
+            Message::Rumor(rumor) => read_ad(&rumor.payload).is_some_and(|ad| ad.has_hint(BUNDLES)),
+            _ => false,
+        };
+        if host.config.require_attestation && host.links.attested(link) != Some(from)
+            || host.links.is_anonymous(link) && ours()
+        {
+            self.refuse(link, envelope, &message, Refusal::Unattested);
+            return Err(Dropped::Unattested);
+        }
+        if circle.is_revoked(host) {
+            return Err(Dropped::Barred);
+        }
         if self.replay.has_seen(from, &envelope.stamp) {
             return Err(Dropped::Replayed);
         }
@@ -108,6 +161,11 @@ impl Driver {
             host.local.observe(&envelope.stamp);
             host.links.bind_if_unlinked(link, from);
             circle.view.handle_heard(from, now);
+            if host.config.frames == Frames::Sessions
+                && !matches!(message, Message::Rumor(_) | Message::SessionHello(_))
+            {
+                circle.offer_session(host, from, now.uptime);
+            }
         }
 
         match message {
@@ -136,11 +194,16 @@ impl Driver {
             Message::Ping(ping) if !is_member => {
                 host.links.send(link, &circle.id, Some(from), &Message::Ack(Ack::new(ping.nonce, None)));
             }
+            // This is how a revoked peer learns of it, since nobody is its fellow member any more.
+            Message::Rumor(rumor) if !is_member && revocation_stream(&rumor.stream) == Some(Stream::Peers) => {
+                circle.handle_revocations(host, Stream::Peers, vec![rumor.payload]);
+            }
             _ if !is_member => return Err(Dropped::Stranger),
+            Message::SessionHello(hello) => circle.handle_session_hello(host, link, envelope, &hello),
             Message::Ping(_) | Message::PingReq(_) | Message::Ack(_) => {
                 circle.view.handle_probe(from, message, now, &mut host.rng);
             }
-            Message::PipeData(pipe) if pipe.capability == CLOCK_PIPE && !host.plain => {
+            Message::PipeData(pipe) if pipe.capability == CLOCK_PIPE && !host.config.plain => {
                 let reading = Reading::from_bytes(&pipe.payload).map_err(|error| Dropped::from(&error))?;
                 circle.handle_reading(host, link, from, &reading);
             }
@@ -161,8 +224,13 @@ impl Driver {
             Refusal::WrongGroup => host.local.notice(format!("refused {from}: it asks for another group")),
             _ => host.local.notice(format!("refused {from}: {refusal}")),
         }
-        if !host.plain && ad.has_hint(BUNDLES) {
+        if !host.config.plain && ad.has_hint(BUNDLES) {
             host.links.send(link, &envelope.group, Some(from), &Message::pipe(REFUSAL_PIPE, &refusal));
+        }
+        if let Some(revoked) = self.circles.get(&envelope.group).and_then(|it| it.trust.revocations.of_peer(from)) {
+            let (stream, item) = (Stream::Peers.as_str().into(), format!("revocation:{from}"));
+            let rumor = Rumor { stream, item, hops: 1, payload: revoked.signed };
+            host.links.send(link, &envelope.group, Some(from), &Message::Rumor(rumor));
         }
     }
 }

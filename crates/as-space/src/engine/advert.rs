@@ -27,6 +27,7 @@ impl Hosted {
             let ad = SpaceAd {
                 schema_hints: hints.take(MAX_HINTS).collect(),
                 strategy: if self.settings.auction { Strategy::Auction } else { Strategy::LeaseRace },
+                admission: self.door.advertised(),
                 replication: if self.shard.is_empty() { Replication::Full } else { Replication::TagSharded },
                 ..discovery.space_ad(&self.name)
             };

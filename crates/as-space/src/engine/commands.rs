@@ -10,7 +10,7 @@ use crate::dispatch::Worker;
 use crate::report::Dossier;
 use crate::spaces::Reply;
 use crate::template::Pattern;
-use crate::{Error, Overview, SpaceStatus, WorkerStatus};
+use crate::{Admission, Error, Overview, SpaceStatus, WorkerStatus};
 
 pub(crate) enum Command {
     Space(Arc<str>, Operation),
@@ -47,7 +47,7 @@ impl Engine {
         {
             self.pull_plain(name)?;
         }
-        if command.is_read() && self.pulls.is_catching_up() {
+        if (command.is_read() || self.needs_credentials(&command)) && self.pulls.is_catching_up() {
             self.deferred.push(command);
             return Ok(());
         }
@@ -81,8 +81,12 @@ impl Engine {
             }
             Command::Worker(id, worker) => {
                 let described = worker.and_then(|(name, pattern, paused)| {
+                    // Every member hears of it, with the content key or without.
+                    let sealed = self.group.trust().keys().is_sealed();
+                    let paused =
+                        paused.map(|error| if sealed { "the error is sealed; see its log".into() } else { error });
                     Some(Worker {
-                        template: pattern.portable(&self.open(&name).ok()?.shard),
+                        template: pattern.portable(&self.open(&name).ok()?.shard, sealed),
                         space: name.to_string(),
                         paused,
                     })
@@ -98,6 +102,12 @@ impl Engine {
             Command::BlockArrived => self.blocks_arrived = true,
         }
         Ok(())
+    }
+
+    /// Whether it is for a space in which this peer's right to act may be among what it has yet to pull.
+    fn needs_credentials(&self, command: &Command) -> bool {
+        let by_credential = |space: &Hosted| space.settings.admission == Some(Admission::Credential);
+        matches!(command, Command::Space(name, _) if self.pulls.is_catching_up() && self.spaces.get(name).is_some_and(by_credential))
     }
 
     fn overview(&self) -> Overview {

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use as_node::{Departure, EXTENDED, Group};
 use as_wire::message::Message;
-use as_wire::{Bytes, EntryId, Millis, PeerId};
+use as_wire::space::Scope;
+use as_wire::{AgentId, Bytes, EntryId, Millis, PeerId};
 use tokio::time::Instant;
 
 use super::acks::{Acks, Due};
 use super::advert::Advert;
 use super::callers::Callers;
 use super::desk::Desk;
+use super::door::Door;
 use super::election::Election;
 use super::holds::Holds;
 use super::limits::Limits;
@@ -30,8 +32,8 @@ use crate::pack::is_pack;
 use crate::replica::{Change, Link, Order, Phase, Replica, Shelf};
 use crate::sign::Own;
 use crate::spaces::Reply;
-use crate::tags::is_own_type;
-use crate::{Entry, Error, EventKind, Limit, Signing, SpaceSettings};
+use crate::tags::{CREDENTIAL, is_own_type};
+use crate::{Admission, Entry, Error, EventKind, Limit, Signing, SpaceSettings};
 
 /// A publication is cut between transactions once it is this large.
 const PARCEL_BYTES: usize = 512 << 10;
@@ -43,6 +45,7 @@ pub(super) struct Hosted {
     pub(super) settings: SpaceSettings,
     pub(super) shard: Vec<TagTest>,
     pub(super) replica: Replica,
+    pub(super) door: Door,
     /// When its founder lease ends.
     pub(super) writable_until: Millis,
     pub(super) advert: Advert,
@@ -107,7 +110,11 @@ impl Hosted {
     pub(super) fn new(group: Group, shelf: Shelf, judge: Judge, name: &str, settings: SpaceSettings) -> Self {
         let shard: Vec<_> = settings.shard.iter().map(|test| TagTest::parse(test)).collect();
         Self {
-            replica: Replica::on(shelf, name, settings.index.clone()).sharded(judge.local.id(), &shard),
+            replica: Replica::on(shelf, name, settings.index.clone())
+                .sharded(judge.local.id(), &shard)
+                .heeding(group.trust().revocations().clone())
+                .opening(judge.cipher.clone()),
+            door: Door::new(group.trust().clone(), name, &settings),
             writable_until: if settings.read_only { Millis::MIN } else { Millis::MAX },
             advert: Advert::default(),
             wrote_singly: false,
@@ -224,7 +231,31 @@ impl Hosted {
         Ok(())
     }
 
-    /// Tests again the entries whose blocks were missing.
+    /// Acts on the revocations as they are now.
+    pub(super) fn enforce(&mut self) -> Result<(), Error> {
+        let revocations = self.group.trust().revocations();
+        self.takers.fail(|agent| revocations.cutoff(agent, None).map(|_| Error::Revoked(agent.clone())));
+        self.replica.enforce(self.judge.local.wall())
+    }
+
+    /// Fails unless one of this peer's agents may do all of `scopes`. The outer error is the store's.
+    pub(super) fn access(&mut self, agent: &AgentId, scopes: &[Scope]) -> Result<Result<(), Error>, Error> {
+        if self.door.is_open() {
+            return Ok(Ok(()));
+        }
+        self.door.load(&mut self.replica)?;
+        // A thin peer holds no credentials, and leaves those to the replicas.
+        let unjudged = self.passing.is_some() && self.settings.admission == Some(Admission::Credential);
+        let lacking =
+            scopes.iter().find(|&&scope| !unjudged && !self.door.admits(self.judge.local.id(), Some(agent), scope));
+        Ok(match lacking {
+            _ if self.group.trust().revocations().cutoff(agent, None).is_some() => Err(Error::Revoked(agent.clone())),
+            Some(&scope) => Err(Error::NotPermitted { space: self.name.clone(), agent: agent.clone(), scope }),
+            None => Ok(()),
+        })
+    }
+
+    /// Tests again the entries whose blocks or keys were missing.
     pub(super) fn revisit(&mut self) -> Result<(), Error> {
         self.readers.iter_mut().try_for_each(|reader| reader.matches.revisit(&mut self.replica))?;
         self.desk.revisit(&mut self.replica)
@@ -287,8 +318,10 @@ impl Hosted {
         record: &Record,
     ) -> Result<(), Error> {
         self.holds.update(id, row.claim().filter(|_| to == Phase::Claimed));
-        if record.schema.as_str() == Limit::SCHEMA {
-            self.limits.invalidate();
+        match record.schema.as_str() {
+            Limit::SCHEMA => self.limits.invalidate(),
+            CREDENTIAL => self.door.invalidate(),
+            _ => {}
         }
         if retaken && to == Phase::Claimed && from != Phase::Unwritten {
             self.limits.in_force(&mut self.replica)?;

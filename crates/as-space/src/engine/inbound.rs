@@ -8,10 +8,12 @@ use as_wire::space::{Delta, SyncDelta};
 use as_wire::{Bytes, EntryId, Millis, PeerId, Wire};
 
 use super::acks::Due;
-use super::{Engine, space_of};
+use super::{Engine, Hosted, space_of};
 use crate::check::{Arrival, Checked, Checks};
 use crate::pack::is_pack;
+use crate::replica::Spoilt;
 use crate::sync::{ANSWER_PIPE, Answer};
+use crate::tags::CREDENTIAL;
 use crate::{Error, Refused};
 
 /// A turn's signatures are verified in parts of about this many, each in a task of its own.
@@ -30,6 +32,8 @@ struct Delivery {
     /// The positions of the packs of which some item was refused.
     flawed: Vec<usize>,
     whole: bool,
+    /// Some item does not decode, or is not its signer's.
+    forged: bool,
 }
 
 enum Source {
@@ -37,7 +41,8 @@ enum Source {
     Pushed(Rumors),
     /// A wire-3 member's answer to a digest, and whether it is large enough to be one page of several.
     Digest(PeerId, bool),
-    RangeSync,
+    /// With the partner and the rule by which it admitted them, if it names one.
+    RangeSync(Option<(PeerId, String)>),
 }
 
 impl Engine {
@@ -64,6 +69,7 @@ impl Engine {
             let fresh = self.merge(checked, &mut delivery, now)?;
             match delivery.source {
                 Source::Pushed(rumors) => {
+                    rumors.publisher().filter(|_| delivery.forged).inspect(|&forger| self.group.strike(forger.clone()));
                     self.pulls.note_pushed(fresh.len());
                     self.forward(&delivery.space, &rumors, fresh, &delivery.flawed)?;
                     if let Some(receipt) = rumors.receipt {
@@ -77,8 +83,8 @@ impl Engine {
                         self.send_digest(&from, &delivery.space)?;
                     }
                 }
-                Source::RangeSync if delivery.whole => {}
-                Source::RangeSync => self.pulls.spoil(),
+                Source::RangeSync(_) if delivery.whole => {}
+                Source::RangeSync(_) => self.pulls.spoil(),
             }
         }
         Ok(others)
@@ -101,18 +107,45 @@ impl Engine {
                 Err(refused) => refusals.push(refused.clone().into()),
             }
         }
-        // A status in a pack needs its record. A shard keeps a result if it holds its task, and is no second copy.
-        let (sharded, parts) = (!space.shard.is_empty(), |it: &(usize, &Checked)| it.1.item().parts.clone());
-        if sharded || items.iter().any(|it| it.1.item().parts.status.is_some() && it.1.item().parts.record.is_none()) {
-            items.sort_by_cached_key(|it| parts(it).record().map_or(2, |record| u8::from(record.cause.is_some())));
+        // A status in a pack needs its record. A shard keeps a result if it holds its task, and is no second copy. A
+        // credential admits what follows it, and a refused result takes its completion with it.
+        let (sharded, guarded) = (!space.shard.is_empty(), !space.door.is_open());
+        let restates = |it: &Checked| it.item().parts.status.is_some() && it.item().parts.record.is_none();
+        if sharded || guarded || items.iter().any(|it| restates(it.1)) {
+            items.sort_by_cached_key(|(_, it)| match (it.item().parts.record(), it.item().parts.take.is_some()) {
+                (Some(record), _) if record.schema.as_str() == CREDENTIAL => 0,
+                (Some(record), taken) if sharded || !taken => 1 + u8::from(record.cause.is_some()),
+                (Some(record), _) => 4 - u8::from(record.cause.is_some()),
+                (None, _) => 5,
+            });
         }
         delivery.whole &= !sharded && !self.settings.thin;
+        space.door.load(&mut space.replica)?;
+        let voucher = match &delivery.source {
+            Source::RangeSync(Some((partner, rule))) if space.door.believes(partner, rule) => Some(partner.clone()),
+            _ => None,
+        };
+        let (mut spoilt, mut sealed) = (Spoilt::new(), (0, 0));
         for (position, checked) in items {
-            match space.replica.merge(checked, now) {
-                Ok(news) => fresh.extend(news.then_some((position, checked.item().id))),
+            let (Hosted { replica, door, .. }, record) = (&mut *space, checked.item().parts.record());
+            let screened = if guarded {
+                door.load(replica)
+                    .and_then(|()| replica.screen(checked, &mut spoilt, |act| door.allows(act, voucher.as_ref())))
+            } else {
+                Ok(())
+            };
+            match screened.and_then(|()| replica.merge(checked, now)) {
+                Ok(true) => {
+                    fresh.push((position, checked.item().id));
+                    record.filter(|it| guarded && it.schema.as_str() == CREDENTIAL).inspect(|_| door.invalidate());
+                    let written = record.filter(|_| checked.item().parts.take.is_none());
+                    written.inspect(|it| sealed = (sealed.0.max(it.key_epoch.unwrap_or(0)), sealed.1 + 1));
+                }
+                Ok(false) => {}
                 Err(error) => (_, _) = (refusals.push(error), delivery.flawed.push(position)),
             }
         }
+        self.group.trust().keys().note_uses(sealed.0, sealed.1);
         refusals.into_iter().try_for_each(|error| self.tolerate(Err(error), delivery).map(drop))?;
         Ok(fresh)
     }
@@ -147,7 +180,15 @@ impl Engine {
         let (mut deliveries, mut others) = (Vec::new(), Vec::new());
         let mut deliver = |space: &str, items, source| {
             let (vetted, flawed) = Default::default();
-            deliveries.push(Delivery { space: space.into(), items, source, vetted, flawed, whole: true });
+            deliveries.push(Delivery {
+                space: space.into(),
+                items,
+                source,
+                vetted,
+                flawed,
+                whole: true,
+                forged: false,
+            });
         };
         let decode_all = |deltas: &[Bytes]| deltas.iter().map(Arrival::decode).collect();
         for event in events {
@@ -165,10 +206,14 @@ impl Engine {
                 Event::Pipe { from, capability, payload } if capability == ANSWER_PIPE => {
                     match Answer::from_bytes(&payload) {
                         Ok(answer) => {
-                            answer
-                                .deltas
-                                .iter()
-                                .for_each(|(space, deltas)| deliver(space, decode_all(deltas), Source::RangeSync));
+                            for (space, deltas) in &answer.deltas {
+                                let rule = answer.rules.as_ref().and_then(|rules| rules.get(space));
+                                deliver(
+                                    space,
+                                    decode_all(deltas),
+                                    Source::RangeSync(rule.map(|it| (from.clone(), it.clone()))),
+                                );
+                            }
                             self.pulls.handle_answer(from, answer);
                         }
                         Err(error) => self.group.local().count(&error),
@@ -186,7 +231,7 @@ impl Engine {
         let mut claims = HashMap::new();
         for delivery in deliveries {
             // A thin peer takes all of a rumor or none, so that it never has a completion without its results.
-            if self.settings.thin && !matches!(delivery.source, Source::RangeSync) {
+            if self.settings.thin && !matches!(delivery.source, Source::RangeSync(_)) {
                 let space = self.spaces.get(delivery.space.as_str());
                 if !space.is_some_and(|space| delivery.items.iter().flatten().any(|it| space.replica.knows_any(it))) {
                     delivery.items.clear();
@@ -222,7 +267,16 @@ impl Engine {
                 delivery.whole = false;
                 Ok(false)
             }
+            Err(Error::Refused(refused @ (Refused::Revoked | Refused::NotAdmitted(_)))) => {
+                self.local.count(Dropped::NotPermitted);
+                self.local.notice(format!("refused an item for space {:?}: {refused}", delivery.space));
+                // What a revoked party signed is nobody's to keep, so its absence spoils no copy of the rest.
+                delivery.whole &= refused == Refused::Revoked && matches!(delivery.source, Source::RangeSync(_));
+                Ok(false)
+            }
             Err(refused @ (Error::Refused(_) | Error::Invalid(_))) => {
+                delivery.forged |=
+                    matches!(&refused, Error::Refused(Refused::Unverified(why)) if *why != Unverified::Uncertified);
                 self.group.local().count(Dropped::RefusedItem);
                 self.group.local().notice(format!("refused an item for space {:?}: {refused}", delivery.space));
                 delivery.whole = false;

@@ -4,6 +4,7 @@ use as_wire::{EntryId, Timestamp};
 
 use super::Engine;
 use super::matches::Verdict;
+use crate::dispatch::Worker;
 use crate::item::{Record, Row};
 use crate::replica::Phase;
 use crate::report::Dossier;
@@ -30,8 +31,9 @@ impl Engine {
     /// The workers, on any member in reach, whose templates match a record; for each, the error if it has paused.
     pub(super) fn workers_for(&self, space: &str, record: &Record) -> Vec<Option<&str>> {
         let workers = self.election.workers().map(|(_, worker)| worker).filter(|worker| worker.space == space);
-        let matching = workers
-            .filter(|it| !matches!(self.judge.verdict(&Pattern::from(it.template.clone()), record), Verdict::No));
+        let verdict =
+            |it: &Worker| Some(self.spaces.get(space)?.judge.verdict(&Pattern::from(it.template.clone()), record));
+        let matching = workers.filter(|it| !matches!(verdict(it), Some(Verdict::No)));
         matching.map(|worker| worker.paused.as_deref()).collect()
     }
 
@@ -51,9 +53,7 @@ impl Engine {
         let limited = space.limits.allowance(&record.schema, [].into_iter(), &mut space.replica)? == 0;
         let workers = self.workers_for(name, record);
         Ok(match workers.iter().flatten().next().filter(|_| workers.iter().all(Option::is_some)) {
-            _ if record.payload_ref.as_ref().is_some_and(|cid| !self.judge.blocks.has(cid))
-                && self.store.is_durable() =>
-            {
+            _ if record.payload_ref.as_ref().is_some_and(|cid| !self.blocks.has(cid)) && self.store.is_durable() => {
                 "its payload has yet to be fetched from a member that has it".into()
             }
             _ if workers.is_empty() => {

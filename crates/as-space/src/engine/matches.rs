@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use as_identity::KeyError;
 use as_node::Local;
 
 use crate::Error;
 use crate::blocks::Blocks;
+use crate::cipher::Cipher;
 use crate::item::{Record, Row};
 use crate::replica::{Order, Phase, Replica, ordered};
 use crate::template::Pattern;
@@ -19,13 +21,14 @@ const STRIDE: usize = 2048;
 pub(crate) struct Judge {
     pub(crate) local: Arc<Local>,
     pub(crate) blocks: Arc<Blocks>,
+    pub(crate) cipher: Cipher,
 }
 
 pub(super) enum Verdict {
     No,
     /// With the pattern's bid.
     Yes(f64),
-    /// Its block is being fetched.
+    /// Its block or its key is being fetched.
     Awaited,
 }
 
@@ -59,22 +62,26 @@ impl Judge {
             cid.inspect(|cid| self.blocks.want(cid));
             return Verdict::Awaited;
         };
-        let price = pattern.price(&payload).inspect_err(|error| self.skip(record, error));
-        price.ok().flatten().map_or(Verdict::No, Verdict::Yes)
+        let price = match self.cipher.open(record, &payload) {
+            Ok(payload) => pattern.price(&payload).inspect_err(|error| skip(&self.local, record, error)).ok(),
+            Err(KeyError::Missing) => return Verdict::Awaited,
+            Err(error) => return (skip(&self.local, record, &error), Verdict::No).1,
+        };
+        price.flatten().map_or(Verdict::No, Verdict::Yes)
     }
 
-    /// An entry that cannot be decoded is left for a reader that can, and named so that it is not left in silence.
-    pub(crate) fn skip(&self, Record { id, schema, .. }: &Record, error: &dyn std::fmt::Display) {
-        self.local.notice(format!("skipping entry {id} of type {schema:?}, which cannot be decoded here: {error}"));
-    }
-
-    /// Like [`verdict`](Self::verdict), but it leaves a block for the caller to fetch and test.
+    /// Like [`verdict`](Self::verdict), but it leaves a block, or a payload whose key is missing, for the caller to fetch and test.
     pub(crate) fn may_match(&self, pattern: &Pattern, record: &Record) -> bool {
         match record.payload_ref {
             Some(_) => pattern.admits(record),
-            None => matches!(self.verdict(pattern, record), Verdict::Yes(_)),
+            None => !matches!(self.verdict(pattern, record), Verdict::No),
         }
     }
+}
+
+/// An entry that cannot be decoded is left for a reader that can, and named so that it is not left in silence.
+pub(crate) fn skip(local: &Local, Record { id, schema, .. }: &Record, error: &dyn std::fmt::Display) {
+    local.notice(format!("skipping entry {id} of type {schema:?}, which cannot be decoded here: {error}"));
 }
 
 impl Matches {

@@ -9,6 +9,7 @@ mod advert;
 mod callers;
 mod commands;
 mod desk;
+mod door;
 mod election;
 mod holds;
 mod hosted;
@@ -29,7 +30,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use as_discovery::Discovery;
-use as_node::{EXTENDED, Event, Group, Inbox, Protocol, Route};
+use as_node::{EXTENDED, Event, Group, Inbox, Local, Protocol, Route};
 use as_store::{Batch, Store};
 use as_wire::{Bytes, EntryId, Millis, PeerId, Wire};
 use tokio::sync::mpsc;
@@ -40,12 +41,15 @@ pub(crate) use self::commands::Command;
 use self::election::Election;
 pub(crate) use self::holds::Tether;
 use self::hosted::{Hosted, Turn};
-pub(crate) use self::matches::Judge;
+
+pub(crate) use self::matches::{Judge, skip};
 pub(crate) use self::operations::Operation;
 use self::pulls::Pulls;
 use self::rivals::Rivals;
 pub(crate) use self::takers::Taker;
 use self::takes::Race;
+use crate::blocks::Blocks;
+use crate::cipher::Cipher;
 use crate::dispatch::{DEMAND_PIPE, Demand, STANDING_PIPE, SUPPLY_PIPE, Standing, Supply, Worker};
 use crate::replica::Shelf;
 use crate::spaces::check_name;
@@ -65,7 +69,8 @@ const DISK_CHECK: Duration = Duration::from_millis(500);
 
 pub(crate) struct Engine {
     group: Group,
-    judge: Judge,
+    local: Arc<Local>,
+    blocks: Arc<Blocks>,
     settings: Settings,
     store: Arc<dyn Store>,
     shelf: Shelf,
@@ -84,7 +89,10 @@ pub(crate) struct Engine {
     /// Why the disk takes no writes, while it does not.
     fault: Option<Error>,
     wakes: u64,
+    /// Blocks or keys have come, for which entries may have been waiting.
     blocks_arrived: bool,
+    /// The version of the revocations that the replicas have enforced.
+    enforced: u64,
     stopping: bool,
     /// When the last turn began.
     turned: Instant,
@@ -132,12 +140,12 @@ impl Protocol for Engine {
 impl Engine {
     pub(crate) fn load(
         group: Group,
-        judge: Judge,
+        blocks: Arc<Blocks>,
         settings: Settings,
         commands: mpsc::UnboundedReceiver<Command>,
         failure: Arc<OnceLock<Error>>,
     ) -> Result<Self, Error> {
-        let (local, id) = (judge.local.clone(), group.id().clone());
+        let (local, id) = (group.local().clone(), group.id().clone());
         let (store, now) = (local.store()?, local.wall());
         let shelf = Shelf::new(store.clone(), &id, Some(local.identity().clone()));
         let mut engine = Self {
@@ -154,11 +162,13 @@ impl Engine {
             fault: None,
             wakes: 0,
             blocks_arrived: false,
+            enforced: 0,
             stopping: false,
             turned: Instant::now(),
             swept: now,
             group,
-            judge,
+            local,
+            blocks,
             settings,
             commands,
             failure,
@@ -222,10 +232,14 @@ impl Engine {
     async fn turn(&mut self, events: Vec<Event>, commands: Vec<Command>, starts: Vec<Race>) -> Result<(), Error> {
         self.turned = Instant::now();
         let woken = self.take_stock();
+        let revocations = self.group.trust().revocations().version();
+        if std::mem::replace(&mut self.enforced, revocations) != revocations {
+            self.spaces.values_mut().try_for_each(Hosted::enforce)?;
+        }
         for event in self.absorb(events).await? {
             self.handle_event(event)?;
         }
-        let now = self.judge.local.wall();
+        let now = self.local.wall();
         if std::mem::replace(&mut self.swept, now) > now && woken {
             self.spaces.values_mut().try_for_each(|space| space.replica.rewind(now))?;
         }
@@ -266,7 +280,7 @@ impl Engine {
 
     /// Looks at the clock and the disk. Says whether the peer has been away, or deaf, and must catch up again.
     fn take_stock(&mut self) -> bool {
-        let (local, fault) = (&self.judge.local, self.store.fault().map(Error::from));
+        let (local, fault) = (&self.local, self.store.fault().map(Error::from));
         let recovered = self.fault.is_some() && fault.is_none();
         match (&self.fault, &fault) {
             (None, Some(fault)) => {
@@ -285,7 +299,7 @@ impl Engine {
     }
 
     fn start_over(&mut self) {
-        self.wakes = self.judge.local.wakes();
+        self.wakes = self.local.wakes();
         self.election.resign();
         self.pulls.start_over(self.spaces.values().flat_map(|space| space.rivals.iter().cloned()).collect());
     }
@@ -305,10 +319,11 @@ impl Engine {
                 self.cursors.retain(|(asker, _), _| *asker != peer);
                 self.spaces.values_mut().for_each(|space| space.desk.dismiss(&peer, self.settings.settle));
             }
+            Event::Trust => self.blocks_arrived = true,
             Event::Digests { from, digests, reply } => _ = reply.send(self.answer_digests(&from, digests)?),
             Event::Pipe { from, capability, payload } => match self.handle_pipe(from, &capability, &payload) {
-                Err(Error::Data(error)) => self.judge.local.count(&error),
-                Err(Error::Invalid(_)) => self.judge.local.count(as_node::Dropped::RefusedItem),
+                Err(Error::Data(error)) => self.local.count(&error),
+                Err(Error::Invalid(_)) => self.local.count(as_node::Dropped::RefusedItem),
                 other => other?,
             },
             _ => {}
@@ -319,7 +334,7 @@ impl Engine {
     fn handle_pipe(&mut self, from: PeerId, pipe: &str, payload: &Bytes) -> Result<(), Error> {
         match pipe {
             STANDING_PIPE => {
-                let (standing, me) = (Standing::from_bytes(payload)?, self.judge.local.id().clone());
+                let (standing, me) = (Standing::from_bytes(payload)?, self.local.id().clone());
                 if standing.follows.as_ref() != Some(&me) {
                     self.spaces.values_mut().for_each(|space| space.desk.dismiss(&from, self.settings.settle));
                 }
@@ -351,8 +366,9 @@ impl Engine {
             if self.spaces.len() >= MAX_SPACES {
                 return Err(too_many_spaces());
             }
-            let settings = self.settings.spaces.get(name).cloned().unwrap_or_default();
-            let mut space = Hosted::new(self.group.clone(), self.shelf.clone(), self.judge.clone(), name, settings);
+            let cipher = Cipher { trust: self.group.trust().clone(), space: self.group.id().space(name) };
+            let judge = Judge { local: self.local.clone(), blocks: self.blocks.clone(), cipher };
+            let mut space = Hosted::new(self.group.clone(), self.shelf.clone(), judge, name, self.settings.of(name));
             space.passing = self.settings.thin.then(Default::default);
             self.spaces.insert(name.into(), space);
         }

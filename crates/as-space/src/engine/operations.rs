@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use as_wire::space::Claim;
-use as_wire::{Bytes, EntryId, Millis};
+use as_wire::space::{Claim, Scope};
+use as_wire::{AgentId, Bytes, EntryId, Millis};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -16,6 +16,7 @@ use crate::outcome::Ending;
 use crate::replica::{Link, Order, Phase};
 use crate::sign::{Own, Signer};
 use crate::spaces::Reply;
+use crate::tags::CREDENTIAL;
 use crate::template::Pattern;
 use crate::{Cancellation, Draft, Error, Limit};
 
@@ -87,6 +88,11 @@ pub(crate) enum Operation {
         reply: Reply<Vec<EntryId>>,
     },
     Limits(Reply<Vec<Limit>>),
+    Access {
+        agent: AgentId,
+        scopes: &'static [Scope],
+        reply: Reply<()>,
+    },
     /// Sets when the founder lease ends.
     Found {
         until: Millis,
@@ -101,7 +107,7 @@ impl Operation {
         match self {
             Self::Write { ids, .. } => ids.is_some(),
             Self::Page { .. } | Self::Wait { .. } | Self::Outcome { .. } | Self::Cancel { .. } => true,
-            Self::Heads { .. } | Self::Linked { .. } | Self::Limits(_) => true,
+            Self::Heads { .. } | Self::Linked { .. } | Self::Limits(_) | Self::Access { .. } => true,
             _ => false,
         }
     }
@@ -119,7 +125,9 @@ impl Operation {
             | Self::Complete { reply, .. }
             | Self::Release { reply, .. } => _ = reply.send(Err(error)),
             Self::Take(taker) => _ = taker.reply.send(Err(error)),
-            Self::RenewTake { reply, .. } | Self::Found { reply, .. } => _ = reply.send(Err(error)),
+            Self::RenewTake { reply, .. } | Self::Found { reply, .. } | Self::Access { reply, .. } => {
+                _ = reply.send(Err(error))
+            }
             Self::Page { reply, .. } => _ = reply.send(Err(error)),
             Self::Wait { reply, .. } => _ = reply.send(Err(error)),
             Self::Outcome { reply, .. } => _ = reply.send(Err(error)),
@@ -133,7 +141,7 @@ impl Operation {
 impl Hosted {
     pub(super) async fn perform(&mut self, operation: Operation) -> Result<(), Error> {
         self.advert.used = true;
-        if let Err(refusal) = self.permits(&operation) {
+        if let Err(refusal) = self.admits(&operation)?.and_then(|()| self.permits(&operation)) {
             operation.fail(refusal);
             return Ok(());
         }
@@ -159,8 +167,8 @@ impl Hosted {
                 let (written, stamp, held) =
                     (signer.local.stamp().await?, signer.local.stamp().await?, self.held(&claim)?);
                 let release = Claim { epoch: claim.epoch + 1, stamp, bid: RELEASE_BID, expires: until, ..claim };
-                let end = |batched| vec![signer.write(*record, written, batched), signer.claim(release, batched)];
-                self.change(held.map(|row| end(row.is_batched())), reply)?;
+                let end = |batched| Ok([signer.write(*record, written, batched)?, signer.claim(release, batched)]);
+                self.change(held.and_then(|row| end(row.is_batched())), reply)?;
             }
             Operation::RenewTake { signer, claim, reply } => {
                 let held = self.held(&claim)?;
@@ -190,6 +198,7 @@ impl Hosted {
                 self.spread_changes()?;
                 _ = reply.send(Ok(self.limits.in_force(&mut self.replica)?.to_vec()));
             }
+            Operation::Access { reply, .. } => _ = reply.send(Ok(())),
             Operation::Found { until, reply } => (self.writable_until, _) = (until, reply.send(Ok(()))),
             Operation::Subscribe(subscriber) => {
                 // What happened earlier in this turn is not for the new subscriber.
@@ -198,6 +207,41 @@ impl Hosted {
             }
         }
         Ok(())
+    }
+
+    /// Refuses what the other replicas would. The outer error is the store's.
+    fn admits(&mut self, operation: &Operation) -> Result<Result<(), Error>, Error> {
+        let (agent, scopes, written): (_, &[_], &[_]) = match operation {
+            Operation::Write { entries, .. } => (None, &[], entries),
+            Operation::Renew { signer, .. } => (Some(&signer.agent), &[Scope::Write], &[]),
+            Operation::Cancel { signer, .. } => (Some(&signer.agent), &[], &[]),
+            Operation::Take(taker) => (Some(taker.space.agent()), &[Scope::Take], &[]),
+            Operation::Complete { claim, results, .. } => (Some(&claim.holder), &[Scope::Take], results),
+            Operation::RenewTake { claim, .. } | Operation::Release { claim, .. } => {
+                (Some(&claim.holder), &[Scope::Take], &[])
+            }
+            Operation::Access { agent, scopes, .. } => (Some(agent), scopes, &[]),
+            _ => return Ok(Ok(())),
+        };
+        let records = written.iter().filter_map(Own::record);
+        if !self.door.is_issuer(self.judge.local.id()) && records.clone().any(|it| it.schema.as_str() == CREDENTIAL) {
+            let name = &self.name;
+            return Ok(Err(Error::Invalid(format!(
+                "space {name:?} does not admit by credential, or this peer is not its issuer"
+            ))));
+        }
+        if self.door.is_open() {
+            return Ok(Ok(()));
+        }
+        let mut needs: Vec<_> =
+            agent.map(|it| (it, scopes)).into_iter().chain(records.map(|it| (&it.issuer, it.needs()))).collect();
+        needs.dedup();
+        for (agent, scopes) in needs {
+            if let Err(refusal) = self.access(agent, scopes)? {
+                return Ok(Err(refusal));
+            }
+        }
+        Ok(Ok(()))
     }
 
     fn permits(&self, operation: &Operation) -> Result<(), Error> {
@@ -256,12 +300,16 @@ impl Hosted {
         let (row, local) = (self.replica.row(id)?, &signer.local);
         Ok(match self.own_entry(id)? {
             Ok(row) => Ok(vec![signer.cancel(id, &row)]),
-            Err(Error::NotIssuer(_)) => {
+            Err(Error::NotIssuer(_)) if row.record().is_some_and(|it| it.schema.as_str() != CREDENTIAL) => {
+                if let Err(refusal) = self.access(&signer.agent, &[Scope::Take])? {
+                    return Ok(Err(refusal));
+                }
                 let (stamp, written, batched) = (local.stamp().await?, local.stamp().await?, row.is_batched());
-                let (space, holder, epoch) = (signer.space.clone(), signer.agent.clone(), row.epoch() + 1);
+                let (space, holder, epoch) = (signer.space().clone(), signer.agent.clone(), row.epoch() + 1);
                 let claim = Claim { entry: id, space, epoch, stamp, holder, bid: 0.0, expires: local.wall() + 30_000 };
-                let result = signer.write(Draft::new(&Cancellation { task: id })?.caused_by(&claim), written, batched);
-                Ok(vec![result, signer.complete(id, &row).under(&signer.claim(claim, batched).into_item().parts)])
+                let result =
+                    signer.write(Draft::new(&Cancellation { task: id })?.caused_by(&claim), written, batched)?;
+                Ok(vec![result, signer.complete(&claim, &row).under(&signer.claim(claim, batched).into_item().parts)])
             }
             Err(refusal) => Err(refusal),
         })

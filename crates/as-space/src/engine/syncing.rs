@@ -20,6 +20,7 @@ impl Engine {
         while let Some(step) = self.pulls.advance() {
             match step {
                 Step::Begin => {
+                    self.spaces.values_mut().for_each(|space| space.replica.sweep_declined(self.swept));
                     let sums =
                         self.spaces.iter_mut().map(|(name, space)| Range::whole(name).summed(&mut space.replica));
                     self.pulls.ask(true, sums.collect());
@@ -34,7 +35,7 @@ impl Engine {
                 }
                 Step::Confirm(partner, lone) => {
                     self.spaces.values_mut().for_each(super::Hosted::count_blocks);
-                    let whole = self.settings.holds_everything() && self.judge.blocks.is_complete();
+                    let whole = self.settings.holds_everything() && self.blocks.is_complete();
                     if whole && self.store.is_durable() && self.fault.is_none() {
                         let ask = Ask { serial: 0, all: false, ranges: Vec::new(), copied: Some(lone) };
                         self.acks.after_flush(Due::Send(partner, Message::pipe(ASK_PIPE, &ask)));
@@ -104,7 +105,9 @@ impl Engine {
                 answering.add(range, &mut space.replica)?;
             }
         }
-        self.spaces.iter_mut().try_for_each(|(name, space)| answering.export(name, &mut space.replica))?;
+        self.spaces
+            .iter_mut()
+            .try_for_each(|(name, space)| answering.export(name, &mut space.replica, || space.door.rule()))?;
         let (lone, partial) =
             (self.acks.lone().filter(|_| ask.all), (!self.settings.holds_everything()).then_some(true));
         let answer = Answer { serial: ask.serial, lone, partial, ..answering.into_answer() };

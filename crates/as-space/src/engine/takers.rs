@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use as_wire::{EntryId, PeerId};
+use as_wire::{AgentId, EntryId, PeerId};
 use tokio::time::Instant;
 
 use super::deadline;
@@ -143,14 +143,26 @@ impl Takers {
         self.changed |= self.queues.len() < before;
     }
 
-    pub(super) fn fail(&mut self, error: &Error) {
-        for (taker, _) in self.queues.iter_mut().flat_map(|queue| queue.takers.drain(..)) {
-            (_, self.changed) = (taker.reply.send(Err(error.clone())), true);
+    /// Answers with an error the takers for whose agents `refusal` gives one.
+    pub(super) fn fail(&mut self, refusal: impl Fn(&AgentId) -> Option<Error>) {
+        for queue in &mut self.queues {
+            for (taker, serial) in std::mem::take(&mut queue.takers) {
+                match refusal(taker.space.agent()) {
+                    Some(error) => (_, self.changed) = (taker.reply.send(Err(error)), true),
+                    None => queue.takers.push_back((taker, serial)),
+                }
+            }
         }
     }
 
     /// What to tell the dispatcher, if anything; and whether that is only because it has been quiet.
-    pub(super) fn poll_demand(&mut self, space: &str, shard: &[TagTest], lacks: bool) -> Option<(Demand, bool)> {
+    pub(super) fn poll_demand(
+        &mut self,
+        space: &str,
+        shard: &[TagTest],
+        lacks: bool,
+        sealed: bool,
+    ) -> Option<(Demand, bool)> {
         let now = Instant::now();
         let waiting = || self.queues.iter().filter(|queue| queue.is_waiting());
         let quiet = self.refresh <= now && waiting().next().is_some();
@@ -166,7 +178,7 @@ impl Takers {
             id: queue.id,
             count: queue.takers.len() as i64,
             alone: queue.alone,
-            template: queue.pattern.portable(shard),
+            template: queue.pattern.portable(shard, sealed),
         };
         let (wants, returned) = (self.queues.iter().map(want).collect(), std::mem::take(&mut self.returned));
         Some((

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use as_node::Departure;
 use as_wire::message::Message;
-use as_wire::space::Claim;
+use as_wire::space::{Claim, Scope};
 use as_wire::{EntryId, PeerId, millis, payload};
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ use super::hosted::{Hosted, Turn};
 use super::matches::Verdict;
 use super::takers::Taker;
 use crate::dispatch::{DEMAND_PIPE, Demand, SUPPLY_PIPE, Supply, Why};
-use crate::item::{RELEASE_BID, Record, Row};
+use crate::item::{RELEASE_BID, Row};
 use crate::replica::{Order, Phase};
 use crate::sync::{Answer, Answering};
 use crate::tags::TASK_TAG;
@@ -36,6 +36,14 @@ impl Hosted {
     pub(super) fn handle_demand(&mut self, from: &PeerId, demand: &Demand) -> Result<(), Error> {
         // A grant that has been claimed is no longer the dispatcher's to offer.
         self.spread_changes()?;
+        self.door.load(&mut self.replica)?;
+        if !self.door.is_open() && !self.door.admits(from, None, Scope::Take) {
+            self.desk.dismiss(from, Duration::ZERO);
+            self.judge
+                .local
+                .notice(format!("granting nothing to {from}, which may not take from space {:?}", self.name));
+            return Ok(());
+        }
         let missed = demand.returned.iter().filter(|returned| returned.why == Why::Missed);
         self.share(from, missed.map(|returned| returned.entry))?;
         let pattern = |position: usize| Pattern::from(demand.wants[position].template.clone()).into();
@@ -50,7 +58,7 @@ impl Hosted {
             self.desk.dismiss(&me, Duration::ZERO);
             self.takers.attach(dispatcher.cloned());
         }
-        self.is_writable().unwrap_or_else(|error| self.takers.fail(&error));
+        self.is_writable().unwrap_or_else(|error| self.takers.fail(|_| Some(error.clone())));
         for (_, supply) in std::mem::take(&mut self.supplies).into_iter().filter(|it| Some(&it.0) == dispatcher) {
             self.accept(supply, turn).await?;
         }
@@ -60,7 +68,10 @@ impl Hosted {
         self.takers.expire(dispatcher.is_none() && (turn.faulted || !turn.election.is_settling()));
 
         let lacks = self.passing.is_some() || turn.pulls.is_catching_up();
-        match (dispatcher, self.takers.poll_demand(&self.name, &self.shard, lacks)) {
+        match (
+            dispatcher,
+            self.takers.poll_demand(&self.name, &self.shard, lacks, self.judge.cipher.keys().is_sealed()),
+        ) {
             (Some(own), Some((demand, _))) if *own == me => {
                 let pattern = |position: usize| self.takers.queues[position].pattern.clone();
                 self.desk.handle_demand(&me, &demand, pattern, &mut self.replica)?;
@@ -114,7 +125,7 @@ impl Hosted {
         let mut attempts = Vec::new();
         for id in self.records(Attempt::SCHEMA, task)? {
             let row = self.replica.row(id)?;
-            attempts.extend(inline::<Attempt>(&row).map(|attempt| (attempt, row)));
+            attempts.extend(self.inline::<Attempt>(&row).map(|attempt| (attempt, row)));
         }
         attempts.sort_by_key(|(attempt, _)| attempt.epoch);
         attempts.dedup_by_key(|(attempt, _)| attempt.epoch);
@@ -123,7 +134,7 @@ impl Hosted {
 
     pub(super) fn progress(&mut self, task: EntryId) -> Result<Option<Value>, Error> {
         let latest = self.records(PROGRESS, task)?.pop().map(|id| self.replica.row(id)).transpose()?;
-        Ok(latest.as_ref().and_then(inline))
+        Ok(latest.as_ref().and_then(|row| self.inline(row)))
     }
 
     async fn dispatch(&mut self, turn: &Turn<'_>) -> Result<(), Error> {
@@ -182,7 +193,13 @@ impl Hosted {
                 }
             };
             match pick {
-                Ok((taker, bid)) => picked.push((taker, grant.entry, row, bid)),
+                Ok((taker, bid)) => match self.access(taker.space.agent(), &[Scope::Take])? {
+                    Ok(()) => picked.push((taker, grant.entry, row, bid)),
+                    Err(refusal) => {
+                        _ = taker.reply.send(Err(refusal));
+                        self.takers.give_back(grant.want, grant.entry, Why::Unused);
+                    }
+                },
                 Err(why) => {
                     missed.extend((why == Why::Missed).then_some(grant.entry));
                     self.takers.give_back(grant.want, grant.entry, why);
@@ -198,7 +215,7 @@ impl Hosted {
             if let Some(lapsed) = row.claim().filter(|claim| claim.bid != RELEASE_BID) {
                 let history: Vec<_> = self.attempts(entry)?.into_iter().map(|(attempt, _)| attempt).collect();
                 let record = Attempt::lapse(lapsed, &history).draft(entry, self.judge.local.until(row.expires()));
-                self.transact(vec![taker.space.signer.write(record, recorded, row.is_batched())])?;
+                self.transact(taker.space.signer.write(record, recorded, row.is_batched()))?;
             }
             taker.lease = taker.lease.max(if contended { turn.settle.saturating_mul(2) } else { Duration::ZERO });
             let (space, holder) = (self.replica.id().clone(), taker.space.agent().clone());
@@ -255,11 +272,16 @@ impl Hosted {
                 }
                 ids.into_iter().try_for_each(|id| answering.add_entry(&self.name, id, &mut self.replica))?;
             }
-            answering.export(&self.name, &mut self.replica)?;
+            answering.export(&self.name, &mut self.replica, || self.door.rule())?;
             let answer = Some(answering.into_answer()).filter(|answer| !answer.deltas.is_empty());
             self.outbox.extend(answer.into_iter().flat_map(Answer::into_messages).map(|it| (member.clone(), it)));
         }
         Ok(())
+    }
+
+    fn inline<T: serde::de::DeserializeOwned>(&self, row: &Row) -> Option<T> {
+        let record = row.record()?;
+        payload::decode(&self.judge.cipher.open(record, record.payload.as_ref()?).ok()?).ok()
     }
 
     fn records(&mut self, schema: &str, task: EntryId) -> Result<Vec<EntryId>, Error> {
@@ -270,8 +292,4 @@ impl Hosted {
 
 fn bid_of(verdict: Verdict) -> Option<f64> {
     if let Verdict::Yes(bid) = verdict { Some(bid) } else { None }
-}
-
-fn inline<T: serde::de::DeserializeOwned>(row: &Row) -> Option<T> {
-    row.record().and_then(|record: &Record| payload::decode(record.payload.as_ref()?).ok())
 }

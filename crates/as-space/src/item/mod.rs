@@ -37,6 +37,9 @@ pub(crate) struct Record {
     /// In a pack, these leave out what `cause` says.
     pub(crate) tags: TextMap,
     pub(crate) cause: Option<Cause>,
+    pub(crate) key_epoch: Option<i64>,
+    /// The agent's own certified key signed it.
+    pub(crate) attested: bool,
     pub(crate) seal: Bytes,
 }
 

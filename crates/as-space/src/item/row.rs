@@ -181,7 +181,20 @@ fn progress(life: &Life) -> impl Ord {
 /// In wire 3 the first lease is not signed.
 fn same_record(a: &Record, b: &Record) -> bool {
     fn signed(record: &Record) -> impl PartialEq {
-        let Record { id, schema, payload, payload_ref, issuer, issued, expires, tags, cause, seal } = record;
+        let Record {
+            id,
+            schema,
+            payload,
+            payload_ref,
+            issuer,
+            issued,
+            expires,
+            tags,
+            cause,
+            key_epoch,
+            attested,
+            seal,
+        } = record;
         (
             id,
             schema,
@@ -191,7 +204,7 @@ fn same_record(a: &Record, b: &Record) -> bool {
             issued,
             seal.is_empty().then_some(expires),
             tags,
-            cause.is_some(),
+            (cause.is_some(), key_epoch, attested),
             seal,
         )
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use as_wire::credential::AgentCertificate;
 use as_wire::space::{self as wire, Delta, Dot, Lease, LeaseKind, SignedClaim, State};
-use as_wire::{AgentId, Bytes, EntryId, Kept, PublicKey, Signature, SpaceId, Stamp, Wire, record};
+use as_wire::{AgentId, Bytes, EntryId, Kept, Millis, PublicKey, Signature, SpaceId, Stamp, Wire, record};
 
 use super::{Cause, Dots, Item, Life, Record, Row, Status, Take};
 use crate::check::{Refused, rule};
@@ -19,7 +19,6 @@ record! {
     #[derive(Default)]
     struct Extras {
         certificate: Option<Box<AgentCertificate>> = "certificate" optional,
-        key_epoch: Option<i64> = "keyEpoch" optional,
         lease: Option<Lease> = "lease" optional,
         signer: Option<AgentId> = "signer" optional,
         signed_at: Option<Stamp> = "signedAt" optional,
@@ -56,14 +55,13 @@ impl Single {
 }
 
 impl Record {
-    /// Whether the agent's own certified key signed it.
-    pub(crate) fn is_agent_attested(&self) -> bool {
-        extras(&self.seal, KEYED).certificate.is_some()
+    /// The certified key that signed it, if it has a signature of its own.
+    pub(crate) fn agent_key(&self) -> Option<PublicKey> {
+        extras(&self.seal, KEYED).certificate.map(|it| it.agent_key)
     }
 
     fn sealed(State { record, issuer_key, record_certificate, .. }: &State) -> Self {
-        let extras =
-            Extras { certificate: record_certificate.clone(), key_epoch: record.key_epoch, ..Extras::default() };
+        let extras = Extras { certificate: record_certificate.clone(), ..Extras::default() };
         Self {
             id: record.id,
             schema: record.schema.clone(),
@@ -74,12 +72,24 @@ impl Record {
             expires: record.lease.expires,
             tags: record.tags.clone(),
             cause: Cause::from_tags(&record.tags, &record.issuer),
+            key_epoch: record.key_epoch,
+            attested: record_certificate.is_some(),
             seal: seal(&record.signature, issuer_key, &extras),
         }
     }
 }
 
 impl Status {
+    pub(crate) fn agent_key(&self) -> Option<PublicKey> {
+        extras(&self.seal, SIGNATURE).certificate.map(|it| it.agent_key)
+    }
+
+    /// The date that its signer gave it. A peer gives a completion none.
+    pub(crate) fn signed_at(&self) -> Millis {
+        let leased = if self.completed { 0 } else { self.life.lease_stamp.millis };
+        extras(&self.seal, SIGNATURE).signed_at.map_or(leased, |stamp| stamp.millis)
+    }
+
     pub(crate) fn sealed(state: &State) -> Self {
         let usual = state.lease.holder == state.record.issuer && state.lease.kind == LeaseKind::Write;
         let (certificate, lease) = (state.state_certificate.clone(), (!usual).then(|| state.lease.clone()));
@@ -88,12 +98,16 @@ impl Status {
         Self {
             life: Life { adds, removes, lease_stamp: state.lease_stamp.clone(), expires: state.lease.expires },
             completed: state.completed,
-            seal: seal(&state.signature, &[], &Extras { certificate, key_epoch: None, lease, signer, signed_at }),
+            seal: seal(&state.signature, &[], &Extras { certificate, lease, signer, signed_at }),
         }
     }
 }
 
 impl Take {
+    pub(crate) fn agent_key(&self) -> Option<PublicKey> {
+        extras(&self.seal, KEYED).certificate.map(|it| it.agent_key)
+    }
+
     pub(crate) fn sealed(signed: &SignedClaim, completed: bool) -> Self {
         let extras = Extras { certificate: signed.certificate.clone(), ..Extras::default() };
         Self { claim: signed.claim.clone(), completed, seal: seal(&signed.signature, &signed.holder_key, &extras) }
@@ -130,7 +144,7 @@ impl Row {
                 lease: lease(record.expires),
                 tags: record.tags.clone(),
                 signature,
-                key_epoch: first.key_epoch,
+                key_epoch: record.key_epoch,
             },
             issuer_key,
             adds: dots(record, &life.adds),

@@ -21,10 +21,29 @@ pub(super) struct Output<'a> {
 pub(super) fn write(mut out: Output<'_>, id: EntryId, Row { record, status, merged, take }: &Row) {
     out.bytes.put_slice(&id.bytes());
     out.flags([record.is_some(), status.is_some(), take.is_some(), merged.is_some()]);
-    if let Some(Record { schema, payload, payload_ref, issuer, issued, expires, tags, cause, seal, .. }) =
-        record.as_deref()
+    if let Some(Record {
+        schema,
+        payload,
+        payload_ref,
+        issuer,
+        issued,
+        expires,
+        tags,
+        cause,
+        key_epoch,
+        attested,
+        seal,
+        ..
+    }) = record.as_deref()
     {
-        out.flags([payload.is_some(), payload_ref.is_some(), cause.is_some(), !seal.is_empty()]);
+        out.flags([
+            payload.is_some(),
+            payload_ref.is_some(),
+            cause.is_some(),
+            !seal.is_empty(),
+            *attested,
+            key_epoch.is_some(),
+        ]);
         put_index(out.bytes, out.names, schema);
         put_index(out.bytes, out.agents, issuer);
         out.stamp(issued);
@@ -37,6 +56,7 @@ pub(super) fn write(mut out: Output<'_>, id: EntryId, Row { record, status, merg
             out.bytes.put_slice(&task.bytes());
             out.rank(*epoch, *bid, stamp);
         }
+        key_epoch.iter().for_each(|&epoch| out.bytes.put_i64(epoch));
         out.seal(seal);
     }
     if let Some(Status { life, completed, seal }) = status.as_deref() {
@@ -199,7 +219,7 @@ struct Input<'a> {
 
 impl Input<'_> {
     fn record(&mut self, id: EntryId) -> Result<Arc<Record>, Error> {
-        let [inline, block, result, sealed] = self.cursor.flags()?;
+        let [inline, block, result, sealed, attested, keyed] = self.cursor.flags()?;
         let (schema, issuer) = (self.cursor.index(self.names)?, self.cursor.index(self.agents)?);
         let (issued, expires, payload) = (self.stamp()?, self.cursor.i64()?, self.cursor.bytes(inline)?);
         let payload_ref = block.then(|| self.cursor.text().map(String::from)).transpose()?;
@@ -208,8 +228,22 @@ impl Input<'_> {
             tags.insert(self.cursor.text()?.into(), self.cursor.text()?.into());
         }
         let cause = result.then(|| self.cause()).transpose()?;
+        let key_epoch = keyed.then(|| self.cursor.i64()).transpose()?;
         let seal = self.cursor.bytes(sealed)?.unwrap_or_default();
-        Ok(Arc::new(Record { id, schema, payload, payload_ref, issuer, issued, expires, tags, cause, seal }))
+        Ok(Arc::new(Record {
+            id,
+            schema,
+            payload,
+            payload_ref,
+            issuer,
+            issued,
+            expires,
+            tags,
+            cause,
+            key_epoch,
+            attested,
+            seal,
+        }))
     }
 
     fn cause(&mut self) -> Result<Cause, Error> {

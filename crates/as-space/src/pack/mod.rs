@@ -9,16 +9,19 @@ mod writer;
 
 use std::ops::Range;
 
-use as_wire::{AgentId, Bytes, EntryId, Error, PublicKey, Signature, SpaceId, Symbol};
+use as_wire::credential::AgentCertificate;
+use as_wire::{AgentId, Bytes, EntryId, Error, PublicKey, Signature, SpaceId, Symbol, Wire};
 use bytes::BufMut;
 
 use self::leaf::Cursor;
 use self::tree::{Hash, Tree};
-pub(crate) use self::writer::PackWriter;
+pub(crate) use self::writer::{PackWriter, Sealer};
 use crate::item::Item;
 
 /// A pack's first byte, with which no wire-3 delta starts.
 const SIGNED: u8 = 1;
+/// That of one which an agent signed with its own key.
+const CERTIFIED: u8 = 2;
 const UNSIGNED: u8 = 0;
 const MAX_LEAVES: usize = 256;
 const SIGNED_PREFIX: &[u8] = b"aspace pack\0";
@@ -37,12 +40,16 @@ pub(crate) struct Pack {
     leaves: Vec<(u8, Range<usize>)>,
     /// Those of the subtrees that are not, from left to right.
     hashes: Vec<Hash>,
+    /// Where what follows those starts.
+    tail: usize,
+    /// The peer's key, and the signature of that or of the certificate's key.
     proof: Option<(PublicKey, Signature)>,
+    certificate: Option<Box<AgentCertificate>>,
 }
 
 /// Whether a rumor's payload is a pack rather than a wire-3 delta.
 pub(crate) fn is_pack(bytes: &[u8]) -> bool {
-    bytes.first() == Some(&SIGNED)
+    matches!(bytes.first(), Some(&(SIGNED | CERTIFIED)))
 }
 
 impl Pack {
@@ -53,14 +60,16 @@ impl Pack {
         let leaves: Vec<_> =
             (0..cursor.u16()?).map(|_| Ok((cursor.u8()?, cursor.span()?))).collect::<Result<_, Error>>()?;
         let hashes = (0..cursor.u16()?).map(|_| cursor.array()).collect::<Result<_, _>>()?;
-        let proof = if form == SIGNED { Some((cursor.array()?, cursor.array()?)) } else { None };
+        let tail = cursor.position();
+        let proof = if form == UNSIGNED { None } else { Some((cursor.array()?, cursor.array()?)) };
+        let certificate = if form == CERTIFIED { Some(Wire::from_bytes(&bytes.slice(cursor.span()?))?) } else { None };
         cursor.end()?;
         let in_order =
             leaves.is_sorted_by(|a, b| a.0 < b.0) && leaves.last().is_some_and(|it| usize::from(it.0) < count);
-        if form > SIGNED || count > MAX_LEAVES || !in_order {
+        if form > CERTIFIED || count > MAX_LEAVES || !in_order {
             return Err(Error::Invalid("pack"));
         }
-        Ok(Self { bytes, head, count, names, agents, leaves, hashes, proof })
+        Ok(Self { bytes, head, count, names, agents, leaves, hashes, tail, proof, certificate })
     }
 
     pub(crate) fn bytes(&self) -> &Bytes {
@@ -74,6 +83,10 @@ impl Pack {
 
     pub(crate) fn proof(&self) -> Option<&(PublicKey, Signature)> {
         self.proof.as_ref()
+    }
+
+    pub(crate) fn certificate(&self) -> Option<&AgentCertificate> {
+        self.certificate.as_deref()
     }
 
     /// Each item that is here, with its position.
@@ -112,7 +125,7 @@ impl Pack {
             bytes.put_u8(position);
             leaf::put_bytes(&mut bytes, &self.bytes[self.span(position).ok_or(Error::Missing("leaf"))?.clone()]);
         }
-        Ok(finish(bytes, &hashes, self.proof.as_ref()))
+        Ok(finish(bytes, &hashes, &self.bytes[self.tail..]))
     }
 
     fn span(&self, position: u8) -> Option<&Range<usize>> {
@@ -132,9 +145,9 @@ fn signed_bytes(space: &SpaceId, head: &[u8], root: &Hash) -> Bytes {
     [SIGNED_PREFIX, space.as_str().as_bytes(), b"\0", head, root].concat().into()
 }
 
-fn finish(mut bytes: Vec<u8>, hashes: &[Hash], proof: Option<&(PublicKey, Signature)>) -> Bytes {
+fn finish(mut bytes: Vec<u8>, hashes: &[Hash], tail: &[u8]) -> Bytes {
     bytes.put_u16(hashes.len() as u16);
     bytes.put_slice(hashes.as_flattened());
-    proof.iter().for_each(|(key, signature)| bytes.put_slice(&[&key[..], signature].concat()));
+    bytes.put_slice(tail);
     bytes.into()
 }

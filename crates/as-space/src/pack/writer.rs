@@ -1,18 +1,36 @@
 //! Putting a pack together.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use as_identity::Identity;
+use as_identity::{Certified, Identity};
 use as_wire::{AgentId, Bytes, EntryId, SpaceId, Symbol};
 use bytes::BufMut;
 
 use super::leaf::{self, Output};
 use super::tree::Tree;
-use super::{MAX_LEAVES, SIGNED, UNSIGNED, finish, signed_bytes};
+use super::{CERTIFIED, MAX_LEAVES, SIGNED, UNSIGNED, finish, signed_bytes};
 use crate::item::Row;
 
 /// Reading one item from the store reads its whole pack.
 const FULL_BYTES: usize = 64 << 10;
+
+/// Who signs a pack.
+#[derive(Debug, Clone)]
+pub(crate) enum Sealer {
+    Nobody,
+    Peer,
+    Agent(Arc<Certified>),
+}
+
+impl PartialEq for Sealer {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Agent(a), Self::Agent(b)) => Arc::ptr_eq(a, b) || a.certificate.bytes() == b.certificate.bytes(),
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+}
 
 pub(crate) struct PackWriter {
     names: Vec<Symbol>,
@@ -45,20 +63,28 @@ impl PackWriter {
         self.leaves.len() == MAX_LEAVES || self.body.len() >= FULL_BYTES
     }
 
-    pub(crate) fn finish(self, signer: Option<(&Identity, &SpaceId)>) -> Bytes {
+    pub(crate) fn finish(self, sealer: &Sealer, peer: Option<&Identity>, space: &SpaceId) -> Bytes {
         let Self { names, agents, body, leaves } = self;
-        let mut bytes = vec![if signer.is_some() { SIGNED } else { UNSIGNED }];
+        let (form, signer) = match (sealer, peer) {
+            (Sealer::Peer, Some(peer)) => (SIGNED, Some((peer, peer))),
+            (Sealer::Agent(agent), Some(peer)) => (CERTIFIED, Some((peer, &agent.key))),
+            _ => (UNSIGNED, None),
+        };
+        let (mut bytes, mut tail) = (vec![form], Vec::new());
         bytes.put_u16(leaves.len() as u16);
         leaf::put_table(&mut bytes, names.iter().map(Symbol::as_str));
         leaf::put_table(&mut bytes, agents.iter().map(AgentId::as_str));
-        let proof = signer.map(|(identity, space)| {
+        if let Some((peer, key)) = signer {
             let tree = Tree { bytes: &body, leaves: &leaves, count: leaves.len(), hashes: &[], wanted: &[] };
             let (root, _) = tree.root().expect("every leaf is here");
-            (*identity.public_key(), identity.sign(&signed_bytes(space, &bytes, &root)))
-        });
-        bytes.reserve_exact(body.len() + 100);
+            tail = [&peer.public_key()[..], &key.sign(&signed_bytes(space, &bytes, &root))].concat();
+        }
+        if let (CERTIFIED, Sealer::Agent(agent)) = (form, sealer) {
+            leaf::put_bytes(&mut tail, agent.certificate.bytes());
+        }
+        bytes.reserve_exact(body.len() + tail.len() + 4);
         bytes.put_u16(leaves.len() as u16);
         bytes.put_slice(&body);
-        finish(bytes, &[], proof.as_ref())
+        finish(bytes, &[], &tail)
     }
 }

@@ -1,6 +1,6 @@
 //! Wire 3's own anti-entropy, for members without range sync: a digest that lists every entry that they can verify.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt::Write;
 
 use as_wire::space::SyncDelta;
@@ -24,7 +24,9 @@ impl Replica {
                 claim_line(id, &row).iter().for_each(|line| _ = writeln!(claims, "{line}"));
                 state_line(id, &row).iter().for_each(|line| _ = writeln!(states, "{line}"));
             }
-            self.digest = Some((claims + &states).into());
+            let declined = self.declined.iter().flat_map(|(&id, (row, _))| [claim_line(id, row), state_line(id, row)]);
+            let declined: BTreeSet<_> = declined.flatten().map(|line| format!("a:{line}\n")).collect();
+            self.digest = Some([claims, states].into_iter().chain(declined).collect::<String>().into());
         }
         Ok(self.digest.clone().filter(|digest| digest.len() <= FRAME_ROOM))
     }

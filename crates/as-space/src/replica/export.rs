@@ -52,12 +52,18 @@ impl Replica {
 
     /// Each entry from `low` to `high`, with the mark that stands for what is known of it.
     pub(crate) fn marks(&mut self, low: EntryId, high: EntryId) -> impl Iterator<Item = (EntryId, u64)> + Clone {
-        self.ledger.from(low).take_while(move |(id, _)| *id <= high).map(|(id, line)| (*id, line.mark))
+        let mut held = self.ledger.from(low).map(|(id, line)| (*id, line.mark)).peekable();
+        let mut declined = self.declined.range(low..).map(|(id, (_, mark))| (*id, *mark)).peekable();
+        let merged = std::iter::from_fn(move || {
+            let Some(&(first, _)) = declined.peek() else { return held.next() };
+            held.next_if(|&(id, _)| id < first).or_else(|| (held.next_if(|&(id, _)| id == first), declined.next()).1)
+        });
+        merged.take_while(move |&(id, _)| id <= high)
     }
 
     /// The sum of those marks.
     pub(crate) fn sum(&mut self, low: EntryId, high: EntryId) -> u64 {
-        if (low, high) == (EntryId::MIN, EntryId::MAX) {
+        if (low, high) == (EntryId::MIN, EntryId::MAX) && self.declined.is_empty() {
             return self.ledger.sum();
         }
         self.marks(low, high).fold(0, |sum, (_, mark)| sum.wrapping_add(mark))

@@ -109,6 +109,11 @@ impl Timers {
         self.longest_lease = self.longest_lease.max(written.max(taken).unwrap_or(0).min(MAX_CLAIM));
     }
 
+    /// The entries that are claimed or waiting.
+    pub(super) fn held(&self) -> Vec<EntryId> {
+        self.holds.iter().map(|&(_, id)| id).collect()
+    }
+
     /// Whether no replica can offer as live any more an entry that was needed until then.
     pub(super) fn is_collectable(&self, needed: Millis, now: Millis) -> bool {
         now >= needed.saturating_add(2 * self.longest_lease)
@@ -179,12 +184,20 @@ impl Replica {
             _ if row.is_completed() => Phase::Completed,
             _ if line.answered => Phase::Answered,
             _ if row.is_withdrawn() => Phase::Withdrawn,
+            _ if self.is_unheld(&row) => {
+                if now < row.expires() {
+                    Phase::Available
+                } else {
+                    Phase::Expired
+                }
+            }
             Some(claim) if now < claim.expires && claim.bid != RELEASE_BID => Phase::Claimed,
             _ if now < row.held_until() => Phase::Waiting,
             _ if now < row.expires() => Phase::Available,
             _ => Phase::Expired,
         };
         self.ledger.set(id, line.mark, Line { mark, phase: to, ..line }, row.clone());
+        self.remark(id, &row);
         self.digest = None;
 
         let Timers { holds, leases, graves, .. } = &mut self.timers;
@@ -236,6 +249,7 @@ impl Replica {
 
     fn remove(&mut self, id: EntryId, line: Line, row: &Row) {
         self.ledger.remove(id, line.mark);
+        self.declined.remove(&id);
         self.digest = None;
         line.places.into_iter().for_each(|place| self.log.shift(place, Place::default()));
         if let Some(record) = row.record() {

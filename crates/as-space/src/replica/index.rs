@@ -6,17 +6,18 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
 
 use as_wire::payload::Value;
-use as_wire::{EntryId, Millis, Wire};
+use as_wire::{Bytes, EntryId, Millis, Wire};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::sorted::Sorted;
+use crate::cipher::Cipher;
 use crate::item::Record;
 use crate::tags::{PRIORITY_TAG, RESERVED, TASK_TAG};
 use crate::template::{Decimal, Operand, Pattern, Test, value_text};
 
 /// How much of a text value its key holds, in UTF-16 units.
 const KEY_UNITS: usize = 48;
-/// The term for entries whose payload is a block, and so may have any fields.
+/// The term for entries whose payload is a block, or was sealed with a key that had yet to come, and so may have any fields.
 const UNREAD: &str = "unread";
 
 /// An entry's place in the queue.
@@ -35,8 +36,8 @@ enum Key {
     Text(Box<[u16]>),
 }
 
-#[derive(Debug)]
 pub(crate) struct Index {
+    pub(super) cipher: Option<Cipher>,
     fields: Vec<String>,
     /// The entries with each type, tag, or value of a declared field.
     postings: FxHashMap<u64, Sorted<Order>>,
@@ -60,7 +61,7 @@ impl Order {
 
 impl Index {
     pub(crate) fn new(fields: Vec<String>) -> Self {
-        Self { fields, postings: FxHashMap::default(), values: BTreeSet::new() }
+        Self { cipher: None, fields, postings: FxHashMap::default(), values: BTreeSet::new() }
     }
 
     /// Adds a record or removes it. Its terms are worked out each time, so none are kept per entry.
@@ -84,11 +85,18 @@ impl Index {
                 .flatten()
                 .for_each(|it| _ = post(it));
         }
-        if record.payload_ref.is_some() && !self.fields.is_empty() {
+        if self.fields.is_empty() {
+            return;
+        }
+        let open =
+            |payload| self.cipher.as_ref().map_or(Some(Bytes::clone(payload)), |it| it.open(record, payload).ok());
+        let opened = record.payload.as_ref().and_then(open);
+        // Keys may have come since it was added, so it is removed from wherever it may be.
+        if opened.is_none() || !available {
             post(hash((schema, UNREAD)));
         }
-        let payload = record.payload.as_ref().filter(|_| !self.fields.is_empty());
-        let Some(Ok(entry)) = payload.map(Value::from_bytes) else { return };
+        let payload = opened.or(record.payload.clone().filter(|_| !available));
+        let Some(Ok(entry)) = payload.as_ref().map(Value::from_bytes) else { return };
         for field in &self.fields {
             let (field, key) =
                 (hash((schema, field)), entry.field(field).and_then(value_text).map(|text| Key::of(&text)));

@@ -12,7 +12,7 @@ use as_wire::{Bytes, EntryId, GroupId, SpaceId, sha256};
 use rustc_hash::FxHashMap;
 
 use crate::item::{Item, Row};
-use crate::pack::{Pack, PackWriter};
+use crate::pack::{Pack, PackWriter, Sealer};
 
 /// Where an item is: its pack's number in five bytes, and its position. All zeros is nowhere.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,8 +40,8 @@ pub(super) struct Log {
     arrived: Vec<(u64, Arc<Pack>, Vec<u8>)>,
     /// Those among them with an item that was refused. What is stored is believed, so that item must not be.
     flawed: Vec<Arc<Pack>>,
-    /// The packs that are being written: the unsigned one, and this peer's own.
-    open: [Option<(u64, PackWriter)>; 2],
+    /// The packs that are being written: the unsigned one, and one for each key of this peer's.
+    open: Vec<(Sealer, u64, PackWriter)>,
     closed: Vec<(u64, Bytes)>,
     unpublished: Vec<Bytes>,
     cache: FxHashMap<u64, Arc<Pack>>,
@@ -99,15 +99,25 @@ impl Log {
         &self.space
     }
 
-    /// Adds an item to the pack that this peer will sign, or else to the unsigned one.
-    pub(super) fn append(&mut self, id: EntryId, parts: &Row, own: bool) -> Place {
-        let (number, writer) =
-            self.open[usize::from(own)].get_or_insert_with(|| (self.shelf.next_number(), PackWriter::default()));
-        let place = Place::new(*number, writer.add(id, parts));
-        if writer.is_full() {
-            self.close(own);
+    /// Adds an item to the pack that `sealer` will sign.
+    pub(super) fn append(&mut self, id: EntryId, parts: &Row, sealer: &Sealer) -> Place {
+        let at = self.open.iter().position(|open| open.0 == *sealer).unwrap_or(self.open.len());
+        if at == self.open.len() {
+            self.open.push((sealer.clone(), self.shelf.next_number(), PackWriter::default()));
         }
-        place
+        let (_, number, writer) = &mut self.open[at];
+        let (number, position) = (*number, writer.add(id, parts));
+        if writer.is_full() {
+            self.close(|_, open| open == number);
+        }
+        Place::new(number, position)
+    }
+
+    /// The packs in use, oldest first.
+    pub(super) fn numbers(&self) -> Vec<u64> {
+        let mut numbers: Vec<_> = self.uses.keys().copied().collect();
+        numbers.sort_unstable();
+        numbers
     }
 
     /// Keeps an item of a member's pack.
@@ -150,7 +160,7 @@ impl Log {
 
     /// Signs what this peer has appended, and gives the packs that have yet to be published.
     pub(super) fn poll_packs(&mut self) -> Vec<Bytes> {
-        self.close(true);
+        self.close(|sealer, _| *sealer != Sealer::Nobody);
         std::mem::take(&mut self.unpublished)
     }
 
@@ -163,9 +173,7 @@ impl Log {
         if let Some(pack) = self.cache.get(&number).or_else(arrived) {
             return Ok(pack.clone());
         }
-        if let Some(own) = self.open.iter().position(|open| open.as_ref().is_some_and(|it| it.0 == number)) {
-            self.close(own == 1);
-        }
+        self.close(|_, open| open == number);
         let bytes = match self.closed.iter().find(|it| it.0 == number) {
             Some((_, bytes)) => bytes.clone(),
             None => self.shelf.store.get(&self.key(number))?.ok_or_else(|| damaged("it is missing"))?,
@@ -179,7 +187,7 @@ impl Log {
 
     /// Adds what has changed to a batch.
     pub(super) fn drain_changes(&mut self, batch: &mut Batch) -> Result<(), Error> {
-        [false, true].into_iter().for_each(|own| self.close(own));
+        self.close(|_, _| true);
         let flawed = std::mem::take(&mut self.flawed);
         for (number, pack, mut positions) in std::mem::take(&mut self.arrived) {
             positions.sort_unstable();
@@ -210,11 +218,12 @@ impl Log {
         self.uses.shrink_to(2 * self.uses.len());
     }
 
-    fn close(&mut self, own: bool) {
-        let Some((number, writer)) = self.open[usize::from(own)].take() else { return };
-        let bytes = writer.finish(self.shelf.identity.as_ref().filter(|_| own).map(|identity| (identity, &self.space)));
-        self.unpublished.extend(own.then(|| bytes.clone()));
-        self.closed.push((number, bytes));
+    fn close(&mut self, due: impl Fn(&Sealer, u64) -> bool) {
+        for (sealer, number, writer) in self.open.extract_if(.., |(sealer, number, _)| due(sealer, *number)) {
+            let bytes = writer.finish(&sealer, self.shelf.identity.as_ref(), &self.space);
+            self.unpublished.extend((sealer != Sealer::Nobody).then(|| bytes.clone()));
+            self.closed.push((number, bytes));
+        }
     }
 
     fn key(&self, number: u64) -> Vec<u8> {

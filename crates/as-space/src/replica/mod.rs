@@ -3,6 +3,7 @@
 //! Memory holds one short [`Line`] per entry and an index of the available ones. Payloads and claims stay in the
 //! store.
 
+mod acts;
 mod digest;
 mod export;
 mod filing;
@@ -11,15 +12,18 @@ mod ledger;
 mod links;
 mod log;
 mod outcomes;
+mod revoked;
 mod shard;
 mod sorted;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use as_identity::revocation::Revocations;
 use as_store::{Batch, Store};
 use as_wire::{Bytes, EntryId, GroupId, Millis, SpaceId, Symbol};
 
+pub(crate) use self::acts::Act;
 pub(crate) use self::digest::FRAME_ROOM;
 pub use self::filing::Counts;
 use self::filing::Timers;
@@ -33,10 +37,13 @@ pub(crate) use self::log::Shelf;
 use self::log::{Log, Place, damaged};
 use self::outcomes::Outcomes;
 pub(crate) use self::outcomes::ordered;
+use self::revoked::Declined;
+pub(crate) use self::revoked::Spoilt;
 use self::shard::Shard;
 use crate::check::{Arrival, Checked, Checks, Origin};
+use crate::cipher::Cipher;
 use crate::item::{Item, Record, Row};
-use crate::pack::Pack;
+use crate::pack::{Pack, Sealer};
 use crate::tags::CAUSE_TAG;
 use crate::template::Pattern;
 use crate::{Error, Refused};
@@ -65,6 +72,8 @@ pub struct Replica {
     /// Blocks that an entry has come to name, or names no longer.
     block_uses: Vec<(String, bool)>,
     digest: Option<Bytes>,
+    revocations: Option<Arc<Revocations>>,
+    declined: Declined,
 }
 
 impl Replica {
@@ -76,8 +85,10 @@ impl Replica {
     /// Checks one rumor's payload, a delta or a pack, and merges it. Says whether it changed anything.
     pub fn accept(&mut self, payload: &Bytes, now: Millis) -> Result<bool, Error> {
         let (mut checks, mut changed) = (Checks::default(), false);
+        let mut spoilt = Spoilt::new();
         self.vet(Arrival::decode(payload)?, &mut checks, now)?;
         for checked in checks.verify().pop().transpose()?.iter().flatten() {
+            self.screen(checked, &mut spoilt, |_| true)?;
             changed |= self.merge(checked, now)?;
         }
         self.changes.clear();
@@ -91,9 +102,30 @@ impl Replica {
 
     pub(crate) fn on(shelf: Shelf, name: &str, fields: Vec<String>) -> Self {
         let (ledger, finished, outcomes, links, shard) = Default::default();
-        let (timers, counts, changes, block_uses, digest) = Default::default();
+        let (timers, counts, changes, block_uses, digest, revocations, declined) = Default::default();
         let (log, index) = (Log::new(shelf, name), Index::new(fields));
-        Self { log, ledger, finished, index, outcomes, links, shard, timers, counts, changes, block_uses, digest }
+        Self {
+            log,
+            ledger,
+            finished,
+            index,
+            outcomes,
+            links,
+            shard,
+            timers,
+            counts,
+            changes,
+            block_uses,
+            digest,
+            revocations,
+            declined,
+        }
+    }
+
+    /// Has the index look into sealed payloads.
+    pub(crate) fn opening(mut self, cipher: Cipher) -> Self {
+        self.index.cipher = Some(cipher);
+        self
     }
 
     /// Queues an arrival's checks, unless it could change nothing. Says whether it did.
@@ -140,8 +172,8 @@ impl Replica {
         let changed = changed_parts(&old, &row);
         let place = match checked.origin() {
             Origin::Pack(pack, position) if !(changed[0] && row.is_outside()) => self.log.adopt(pack, *position),
-            Origin::OwnPack => self.log.append(*id, parts, true),
-            _ => self.log.append(*id, &only(&row, changed), false),
+            Origin::OwnPack(sealer) => self.log.append(*id, parts, sealer),
+            _ => self.log.append(*id, &only(&row, changed), &Sealer::Nobody),
         };
         self.enter(*id, line, &old, row, place, now).map(|()| true)
     }

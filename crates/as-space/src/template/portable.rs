@@ -4,12 +4,13 @@ use super::{Clause, Decimal, Operand, Pattern, Test};
 use crate::dispatch::{FieldTest, Literal, Operator, Portable, TagTest};
 
 impl Pattern {
-    /// All that can be tested without this peer's code, and the tags of its `shard`.
-    pub(crate) fn portable(&self, shard: &[TagTest]) -> Portable {
+    /// All that can be tested without this peer's code, and the tags of its `shard`. Where payloads are `sealed`,
+    /// what is asked of their fields stays here too.
+    pub(crate) fn portable(&self, shard: &[TagTest], sealed: bool) -> Portable {
         Portable {
             schema: self.schema.clone().unwrap_or_default(),
             tags: [&self.tags[..], shard].concat(),
-            fields: self.clauses.iter().map(field_test).collect(),
+            fields: self.clauses.iter().filter(|_| !sealed).map(field_test).collect(),
             except: self.except.clone(),
         }
     }

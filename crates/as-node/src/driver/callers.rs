@@ -1,0 +1,68 @@
+//! Taking calls from whoever dials, within bounds that no number of strangers can raise.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use as_gossip::Bucket;
+use as_transport::Listener;
+use tokio::sync::{Mutex, mpsc};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use super::link::{CONNECT_PATIENCE, Input};
+use crate::{Dropped, Local};
+
+/// When more are under way the oldest makes way, so silent callers cannot hold the door shut.
+const MAX_HANDSHAKES: usize = 256;
+const CALL_BURST: u32 = 128;
+const CALLS_PER_SECOND: u32 = 500;
+const PAUSE: Duration = Duration::from_millis(4);
+
+/// A rate that its users wait their turn for.
+pub(super) struct Pace(Mutex<Bucket>);
+
+impl Pace {
+    pub(super) fn new(burst: u32, per_second: u32) -> Self {
+        Self(Mutex::new(Bucket::new(burst, per_second)))
+    }
+
+    /// Waits for `count`, which must be within the burst. Says whether it had to.
+    pub(super) async fn wait(&self, count: usize, local: &Local) -> bool {
+        let (mut bucket, mut waited) = (self.0.lock().await, false);
+        while !bucket.take(count as u32, local.uptime()) {
+            (_, waited) = (sleep(PAUSE).await, true);
+        }
+        waited
+    }
+}
+
+/// Hands the driver each caller whose handshake succeeds.
+pub(super) async fn accept(mut listener: Box<dyn Listener>, inputs: mpsc::Sender<Input>, local: Arc<Local>) {
+    let (mut handshakes, mut order) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+    let pace = Pace::new(CALL_BURST, CALLS_PER_SECOND);
+    loop {
+        let handshake = match listener.accept().await {
+            Ok(handshake) => handshake,
+            Err(error) => {
+                local.notice(format!("cannot accept callers on {}: {error}", listener.address()));
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        while handshakes.try_join_next().is_some() {}
+        order.retain(|handshake| !handshake.is_finished());
+        if order.len() >= MAX_HANDSHAKES {
+            order.pop_front().inspect(AbortHandle::abort);
+            local.count(Dropped::Stranger);
+        }
+        let (inputs, counter) = (inputs.clone(), local.clone());
+        order.push_back(handshakes.spawn(async move {
+            match timeout(CONNECT_PATIENCE, handshake).await {
+                Ok(Ok(link)) => _ = inputs.send(Input::Accepted(Box::new(link))).await,
+                _ => counter.count(Dropped::Malformed),
+            }
+        }));
+        pace.wait(1, &local).await;
+    }
+}
