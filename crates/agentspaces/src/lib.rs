@@ -7,11 +7,13 @@
 #![doc = include_str!("../examples/quickstart.rs")]
 //! ```
 //!
-//! The features `node`, `discovery`, `space` and `peer` (the default) each add a layer. Every layer is also a crate of its own.
+//! The features `node`, `discovery`, `space`, `cap` and `peer` (the default) each add a layer. Every layer is also a crate of its own.
 
 #[cfg(feature = "peer")]
 mod peer;
 
+#[cfg(feature = "peer")]
+pub use as_auth as auth;
 #[cfg(feature = "discovery")]
 pub use as_discovery::{self as discovery, Discovery};
 #[cfg(feature = "peer")]
@@ -20,10 +22,12 @@ pub use as_ops::{self as ops, Ops};
 pub use as_space::{self as space, Draft, Entry, Failure, Job, Outcome, Space, Template, Value, WorkOptions, entry};
 pub use as_wire as wire;
 #[cfg(feature = "peer")]
-pub use peer::{Builder, Error, Peer};
+pub use peer::{Builder, CaSettings, Error, OidcSettings, Peer, Profile, Security, read_certificates};
+#[cfg(feature = "cap")]
+pub use {as_cap as cap, as_cap_keywrap as keywrap};
 #[cfg(feature = "node")]
 pub use {
     as_identity as identity,
-    as_node::{self as node, Invitation, Join, Ticket},
+    as_node::{self as node, Invitation, Join, Rules, Ticket},
     as_store as store, as_transport as transport,
 };

@@ -68,7 +68,10 @@ impl Epoch {
     }
 
     /// Of several keys with one number, writers use the one whose rank is lowest.
-    pub(crate) fn rank(&self) -> [u8; 32] {
-        sha256(format!("{}|{}", self.number, self.rotator.as_ref().map_or("", PeerId::as_str)).as_bytes())
+    pub(crate) fn rank(&self) -> [[u8; 32]; 2] {
+        let rotator =
+            sha256(format!("{}|{}", self.number, self.rotator.as_ref().map_or("", PeerId::as_str)).as_bytes());
+        // A rotator that is back from an old disk may mint a number again.
+        [rotator, if self.number == 0 { [0; 32] } else { sha256(self.key.raw()) }]
     }
 }

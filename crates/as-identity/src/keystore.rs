@@ -47,6 +47,9 @@ pub fn open(dir: &Path, rng: &mut impl CryptoRng) -> Result<Identity, Error> {
         (Some(secret), Some(public)) => {
             let identity = Identity::from_pkcs8(&secret).ok_or_else(|| damaged("peer.key is not an Ed25519 key"))?;
             if public == identity.public_key() {
+                // A copy from a backup may have come with looser permissions. On a read-only mount they must stay.
+                #[cfg(unix)]
+                let _ = fs::set_permissions(dir.join("peer.key"), std::os::unix::fs::PermissionsExt::from_mode(0o600));
                 Ok(identity)
             } else {
                 Err(damaged("peer.pub does not match peer.key"))

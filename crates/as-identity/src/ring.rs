@@ -26,7 +26,7 @@ pub struct KeyRing {
 #[derive(Debug, Default)]
 struct State {
     /// By number and rank, each with how many payloads are known to be sealed under it.
-    epochs: BTreeMap<(i64, [u8; 32]), (Epoch, AtomicU64)>,
+    epochs: BTreeMap<(i64, [[u8; 32]; 2]), (Epoch, AtomicU64)>,
     /// The newest epoch that a rotator has announced, and its cutover.
     announced: Option<(i64, Millis)>,
 }
@@ -87,6 +87,11 @@ impl KeyRing {
     /// Every key, oldest first.
     pub fn epochs(&self) -> Vec<Epoch> {
         self.state.read().epochs.values().map(|(epoch, _)| epoch.clone()).collect()
+    }
+
+    /// How many keys it has.
+    pub fn count(&self) -> usize {
+        self.state.read().epochs.len()
     }
 
     /// The number and the cutover of the newest key.
@@ -191,7 +196,7 @@ impl KeyRing {
 
 impl State {
     fn of(&self, number: i64) -> impl Iterator<Item = &(Epoch, AtomicU64)> {
-        self.epochs.range((number, [0; 32])..=(number, [u8::MAX; 32])).map(|(_, held)| held)
+        self.epochs.range((number, [[0; 32]; 2])..=(number, [[u8::MAX; 32]; 2])).map(|(_, held)| held)
     }
 
     /// The first key needs no cutover, since nothing comes before it.

@@ -87,6 +87,11 @@ impl Join {
         self
     }
 
+    /// The rules that it has so far.
+    pub fn given_rules(&self) -> &Rules {
+        &self.rules
+    }
+
     /// Sets the rules.
     pub fn rules(self, rules: Rules) -> Self {
         Self { rules, ..self }

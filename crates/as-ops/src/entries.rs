@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use as_space::{EntryId, EventKind, Found, Template, Value};
+use as_space::{Attestation, EntryId, EventKind, Found, Template, Value};
 use as_wire::{AgentId, Symbol, TextMap};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -20,6 +20,7 @@ struct Shown<'a> {
     entry: Box<RawValue>,
     tags: &'a TextMap,
     issuer: &'a AgentId,
+    attestation: Attestation,
     #[serde(skip_serializing_if = "Option::is_none")]
     actor: Option<&'a AgentId>,
 }
@@ -73,7 +74,10 @@ impl Ops {
 async fn show(found: &Found<Value>, event: Option<(EventKind, &AgentId)>, out: &Output) -> Result<bool, Error> {
     let (Found { id, schema, tags, issuer, .. }, (event, actor)) = (found, event.unzip());
     match json::print(&found.entry) {
-        Ok(entry) => out.data(&Shown { event, id: *id, schema, entry, tags, issuer, actor }).await.map(|()| true),
+        Ok(entry) => out
+            .data(&Shown { event, id: *id, schema, entry, tags, issuer, attestation: found.attestation, actor })
+            .await
+            .map(|()| true),
         Err(cause) => out.note(format!("cannot show entry {id}: {cause}")).await.map(|()| false),
     }
 }

@@ -11,6 +11,9 @@ pub enum Error {
     /// Discovery refused, or has stopped.
     #[error(transparent)]
     Discovery(#[from] as_discovery::Error),
+    /// The content key cannot be rotated.
+    #[error(transparent)]
+    Keys(#[from] as_cap_keywrap::Error),
     /// No space here holds the task or its outcome.
     #[error("no task {0} is known here; check the id, and with `aspace status` that its peer is in reach")]
     UnknownTask(as_space::EntryId),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use as_identity::revocation::Revoked;
 use as_node::Invitation;
 use as_space::{Overview, SpaceStatus, WorkerStatus};
 use as_wire::ad::Endpoint;
@@ -35,6 +36,29 @@ pub struct Status {
     pub disk: Option<String>,
     /// How many frames and items this peer has dropped, by cause.
     pub dropped: BTreeMap<&'static str, u64>,
+    /// Whether payloads are sealed.
+    pub sealed: bool,
+    /// The newest epoch of the content key that this peer holds.
+    #[serde(rename = "keyEpoch")]
+    pub key_epoch: Option<i64>,
+    /// What the group has revoked.
+    pub revoked: Vec<Revocation>,
+}
+
+/// One thing that is revoked.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Revocation {
+    /// A peer's id, or `KIND:target` for a credential.
+    pub target: String,
+    /// Why.
+    pub reason: String,
+    /// Who revoked it.
+    pub by: PeerId,
+    /// When.
+    pub at: String,
+    /// The peer that has taken its place.
+    pub successor: Option<PeerId>,
 }
 
 /// One member.
@@ -73,6 +97,14 @@ impl Ops {
         }
         let dropped = local.dropped().into_iter().map(|(cause, count)| (cause.as_str(), count)).collect();
         let Overview { spaces, workers, dispatcher, uncopied, disk, .. } = self.spaces.overview().await?;
+        let trust = self.group.trust();
+        let revocation = |Revoked { target, reason, issuer, issued, successor, .. }| Revocation {
+            target,
+            reason,
+            by: issuer,
+            at: issued.to_string(),
+            successor,
+        };
         Ok(Status {
             peer: local.id().clone(),
             group: self.group.id().clone(),
@@ -83,6 +115,9 @@ impl Ops {
             uncopied,
             disk,
             dropped,
+            sealed: trust.keys().is_sealed(),
+            key_epoch: trust.keys().newest().map(|(epoch, _)| epoch),
+            revoked: trust.revocations().all().into_iter().map(revocation).collect(),
         })
     }
 

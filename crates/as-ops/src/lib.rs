@@ -13,11 +13,14 @@ pub mod queue;
 mod session;
 mod steering;
 mod tasks;
+mod trust;
 mod work;
 mod writing;
 
 use std::sync::Arc;
 
+use as_cap::Capabilities;
+use as_cap_keywrap::{KeyWrap, Keys, Rotation};
 use as_discovery::Discovery;
 use as_node::Group;
 use as_space::{Settings, Space, Spaces};
@@ -25,10 +28,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use crate::error::Error;
-pub use crate::group::{MemberStatus, Status, is_loopback};
+pub use crate::group::{MemberStatus, Revocation, Status, is_loopback};
 use crate::session::Output;
 pub use crate::session::{Bid, Input, Key, Reply, Request, Selection, Targets, Task, Working, Writing};
 use crate::steering::Action;
+pub use crate::trust::Revocable;
 
 const RECALL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
@@ -38,17 +42,28 @@ pub struct Ops {
     group: Group,
     spaces: Spaces,
     discovery: Discovery,
+    capabilities: Capabilities,
+    keys: Keys,
+    /// The name of the agent that it acts as, if not the usual one.
+    agent: Option<Arc<str>>,
     settings: Arc<Settings>,
     workers: TaskTracker,
     closing: CancellationToken,
 }
 
 impl Ops {
-    /// Starts the group's spaces and its discovery, and serves operations on them.
-    pub fn start(group: Group, settings: Settings) -> Result<Self, Error> {
+    /// Starts the group's spaces, its discovery and key wrap, and serves operations on them.
+    pub fn start(group: Group, settings: Settings, rotation: Rotation) -> Result<Self, Error> {
         let (spaces, discovery) = (Spaces::start(&group, settings.clone())?, Discovery::start(&group));
         spaces.advertise(discovery.clone());
+        let (capabilities, key_wrap) =
+            (Capabilities::new(discovery.clone(), Some(spaces.clone())), KeyWrap::new(&group, rotation));
+        let keys = key_wrap.keys();
+        capabilities.register(key_wrap).map_err(as_cap_keywrap::Error::from)?;
         Ok(Self {
+            capabilities,
+            keys,
+            agent: None,
             spaces,
             discovery,
             settings: settings.into(),
@@ -75,7 +90,23 @@ impl Ops {
 
     /// One of its spaces.
     pub fn space(&self, name: &str) -> Result<Space, Error> {
-        Ok(self.spaces.open(name)?)
+        let space = self.spaces.open(name)?;
+        Ok(self.agent.as_ref().map_or(Ok(space.clone()), |agent| space.as_agent(agent))?)
+    }
+
+    /// Its capabilities.
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    /// Its content keys, for rotating them.
+    pub fn keys(&self) -> &Keys {
+        &self.keys
+    }
+
+    /// The same operations, on behalf of another of this peer's agents.
+    pub fn as_agent(&self, name: &str) -> Self {
+        Self { agent: Some(name.into()), ..self.clone() }
     }
 
     /// Ends every [`Request::Work`], handing back its tasks at no cost in attempts. Call it before the peer stops.
@@ -92,9 +123,18 @@ impl Ops {
         inputs: queue::Receiver<Input>,
         replies: queue::Sender<Reply>,
     ) -> Result<(), Error> {
+        if let Request::As { agent, request } = request {
+            return Box::pin(self.as_agent(&agent).run(*request, inputs, replies)).await;
+        }
         let out = Output(replies);
         let operation = async {
             match request {
+                Request::As { .. } => unreachable!("it has been unwrapped"),
+                Request::Revoke { what, compromised } => self.revoke(what, compromised, &out).await,
+                Request::Permit { space, agent, write, take, validity } => {
+                    self.permit(&space, &agent, [write, take], validity, &out).await
+                }
+                Request::Rotate => self.rotate(&out).await,
                 Request::Status => out.data(&self.status().await?).await,
                 Request::Invite { expires, fleet, delegate } => self.invite(expires, fleet, delegate, &out).await,
                 Request::Write(writing) => self.write(&writing, inputs, &out).await,

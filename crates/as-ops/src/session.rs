@@ -6,7 +6,7 @@ use as_space::{EntryId, Failure, Limit, Template, Value, WorkOptions};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Error, queue};
+use crate::{Error, Revocable, queue};
 
 /// What a caller asks for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -87,6 +87,35 @@ pub enum Request {
         fields: Vec<(String, String)>,
         /// First asks the other members, and waits this long for their answers.
         ask: Option<Duration>,
+    },
+    /// Revokes something for good, and replies with what stands for it.
+    Revoke {
+        /// What.
+        what: Revocable,
+        /// It may be in other hands, so nothing of its that is newly seen counts.
+        compromised: bool,
+    },
+    /// Admits an agent to a space by credential; or with neither scope, withdraws its credentials.
+    Permit {
+        /// The space.
+        space: String,
+        /// The agent's id.
+        agent: String,
+        /// It may write.
+        write: bool,
+        /// It may take.
+        take: bool,
+        /// For how long.
+        validity: Duration,
+    },
+    /// Mints the next content key, and replies with its epoch.
+    Rotate,
+    /// Another request, on behalf of one of this peer's agents.
+    As {
+        /// The agent's name.
+        agent: String,
+        /// The request.
+        request: Box<Request>,
     },
 }
 

@@ -68,7 +68,7 @@ impl Ops {
         let ids = ids.map_ok(|ids| stream::iter(ids).map(Ok::<_, Error>)).try_flatten();
         let apply = |id: Result<_, Error>| async move {
             let id = id?;
-            let space = self.spaces.locate(id).await?.ok_or(NotLive(id))?;
+            let space = self.space(self.spaces.locate(id).await?.ok_or(NotLive(id))?.name())?;
             Ok(action.apply(&space, id).await?)
         };
         let (mut answers, mut total, mut refused) = (pin!(ids.map(apply).buffered(AT_ONCE)), 0, 0);

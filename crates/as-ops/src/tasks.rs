@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use as_space::{Attempt, DeadLetter, EntryId, Report, Space, Step, TaskState, Value};
+use as_space::{Attempt, Attestation, DeadLetter, EntryId, Report, Space, Step, TaskState, Value};
 use as_wire::{AgentId, Symbol, TextMap, Timestamp, multibase};
 use futures_util::TryStreamExt;
 use serde::Serialize;
@@ -24,6 +24,7 @@ struct Shown<'a> {
     schema: Option<&'a Symbol>,
     entry: Option<Box<RawValue>>,
     tags: Option<&'a TextMap>,
+    attestation: Option<Attestation>,
     expires: Option<String>,
     progress: Option<Box<RawValue>>,
     result: Option<Box<RawValue>>,
@@ -69,6 +70,7 @@ impl Ops {
             schema: task.map(|task| &task.schema),
             entry: printed(id, task.map(|task| &task.entry), out).await?,
             tags: task.map(|task| &task.tags),
+            attestation: task.map(|task| task.attestation),
             expires: task.map(|task| Timestamp::from_millis(task.expires).to_string()),
             progress: printed(id, progress.as_ref(), out).await?,
             error: ending.as_ref().and_then(|ending| ending.as_ref().err().cloned()),
@@ -92,10 +94,10 @@ impl Ops {
     /// The space of a task, which may have been written on another peer a moment ago.
     pub(crate) async fn locate(&self, id: EntryId) -> Result<Space, Error> {
         if let Some(space) = self.spaces.locate(id).await? {
-            return Ok(space);
+            return self.space(space.name());
         }
         self.refresh(None).await?;
-        self.spaces.locate(id).await?.ok_or(Error::UnknownTask(id))
+        self.space(self.spaces.locate(id).await?.ok_or(Error::UnknownTask(id))?.name())
     }
 
     /// A batch's tasks, in `space` or else in the one space that has a batch of that name.

@@ -53,6 +53,8 @@ impl Ops {
             template = template.bid(move |task| bid.price(task));
         }
         let (space, mut notices) = (self.space(&selection.space)?, self.group.local().notices());
+        // A task that could be taken and not answered would only be run for nothing.
+        space.check_access(&[as_space::Scope::Take, as_space::Scope::Write]).await?;
         let (closing, gone) = (self.closing.clone(), CancellationToken::new());
         let remote = Arc::new(Remote { out: out.clone(), produces, closing, gone, running: Mutex::default() });
 

@@ -88,6 +88,11 @@ impl<T> Subscription<T> {
         }
     }
 
+    /// The space that it listens to.
+    pub fn space(&self) -> &Space {
+        &self.space
+    }
+
     /// Makes the subscription last `lease` from now. Fails, with `false`, if it has already ended.
     pub fn renew(&mut self, lease: Duration) -> bool {
         let running = Instant::now() < self.expires;

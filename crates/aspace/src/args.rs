@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use agentspaces::WorkOptions;
 use agentspaces::ops::{Bid, Key, Request, Selection, Targets, Working, Writing};
 use agentspaces::space::{self, EntryId};
 use agentspaces::wire::GroupId;
 use agentspaces::wire::ad::Endpoint;
+use agentspaces::{Profile, WorkOptions};
 use clap::{ArgGroup, Parser, Subcommand};
 
 use crate::stream;
+use crate::trust::{Permit, Revoke};
 
 /// A peer-to-peer fabric for agents' work: post tasks, do them and read the results, with no broker.
 ///
@@ -22,6 +23,9 @@ pub(crate) struct Args {
     /// The directory that holds the peer's keys, store and aspace.toml [default: the platform's data directory]
     #[arg(long, global = true, env = "ASPACE_HOME", value_name = "DIR")]
     pub(crate) home: Option<PathBuf>,
+    /// Act as this agent of the peer [default: main]
+    #[arg(long, global = true, env = "ASPACE_AGENT", value_name = "NAME")]
+    pub(crate) agent: Option<String>,
     #[command(subcommand)]
     pub(crate) command: Command,
 }
@@ -42,6 +46,14 @@ pub(crate) enum Command {
         #[arg(long)]
         delegate: bool,
     },
+    /// Remove a member for good, and close its ticket to newcomers; or revoke an agent, a key, a ticket or a certificate
+    Revoke(Revoke),
+    /// Admit an agent to a space whose admission is by credential
+    Permit(Permit),
+    /// Mint a new content key, and have the members seal with it
+    Rotate,
+    /// Print the home's peer id, its public key and its DID, making the keys if it has none
+    Id,
     /// Write entries, and print each one's id once it is durable
     Write(Entries),
     /// Print every available entry that matches
@@ -132,13 +144,13 @@ pub(crate) struct Up {
     /// Listen nowhere
     #[arg(long, conflicts_with_all = ["listen", "advertise"])]
     pub(crate) dial_only: bool,
-    /// Join with a ticket from `aspace invite`, or with the one in @FILE
+    /// Join with a ticket from `aspace invite`, or with the one in @FILE, which may be replaced later
     #[arg(long, value_name = "TICKET")]
     pub(crate) join: Option<String>,
     /// Join the open group founded by this text
     #[arg(long, value_name = "TEXT")]
     pub(crate) founding: Option<String>,
-    /// Join an open signed group by its id
+    /// Join a signed group by its id: an open one, or one that admits by token
     #[arg(long, value_name = "ID", requires = "seed", value_parser = group_id)]
     pub(crate) group: Option<GroupId>,
     /// An address at which a member listens; repeatable
@@ -150,6 +162,9 @@ pub(crate) struct Up {
     /// Speak wire 3 with no extensions, as peers in other languages do
     #[arg(long)]
     pub(crate) plain: bool,
+    /// dev-local, mtls, mtls-oidc or zero-trust [default: as last time]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) profile: Option<Profile>,
 }
 
 #[derive(clap::Args)]
@@ -260,6 +275,9 @@ pub(crate) struct Work {
     /// Need no `aspace up`: join with this ticket, or the one in @FILE, as a short-lived peer that keeps nothing
     #[arg(long, value_name = "TICKET")]
     pub(crate) join: Option<String>,
+    /// With --join, read that peer's settings from this file, in the form of aspace.toml
+    #[arg(long, value_name = "FILE", requires = "join")]
+    pub(crate) settings: Option<PathBuf>,
     /// Start the program once, and give it a line of JSON for each task; it prints a line for each, in order
     #[arg(long)]
     stream: bool,
@@ -382,7 +400,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).map_err(|_| "write a duration like 500ms, 10m or 7d")
 }
 
-fn positive(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn positive(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|duration| duration.as_millis() > 0).ok_or("it must be at least 1ms")
 }
 

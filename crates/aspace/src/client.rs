@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::path::Path;
 
 use agentspaces::ops::{Input, Reply, Request};
 use anyhow::{Context, Result, anyhow};
@@ -23,8 +22,8 @@ impl Display for OutputClosed {
 }
 
 /// Runs a request that has one answer.
-pub(crate) async fn ask<T: DeserializeOwned>(home: &Path, request: Request) -> Result<T> {
-    let ((mut messages, _writer), mut answer) = (socket::connect(home, &request).await?, None);
+pub(crate) async fn ask<T: DeserializeOwned>(caller: &socket::Caller, request: Request) -> Result<T> {
+    let ((mut messages, _writer), mut answer) = (socket::connect(caller, &request).await?, None);
     while let Some(reply) = next_reply(&mut messages).await? {
         match reply {
             Reply::Data(json) => answer = Some(serde_json::from_str(json.get())?),
@@ -36,8 +35,8 @@ pub(crate) async fn ask<T: DeserializeOwned>(home: &Path, request: Request) -> R
 }
 
 /// Runs a request and prints its answers. With `entries`, it sends the one entry given, or else standard input.
-pub(crate) async fn stream(home: &Path, request: Request, entries: Option<Option<String>>) -> Result<()> {
-    let (mut messages, mut writer) = socket::connect(home, &request).await?;
+pub(crate) async fn stream(caller: &socket::Caller, request: Request, entries: Option<Option<String>>) -> Result<()> {
+    let (mut messages, mut writer) = socket::connect(caller, &request).await?;
     let in_bulk = matches!((&request, &entries), (Request::Call { .. }, Some(None)) | (Request::Results { .. }, _))
         && io::stderr().is_terminal();
     let feed = async {

@@ -12,12 +12,12 @@ mod signals;
 mod socket;
 mod status;
 mod stream;
+mod trust;
 mod up;
 mod visit;
 mod work;
 
 use std::io::{IsTerminal, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
 use agentspaces::ops::{Request, Targets};
@@ -26,6 +26,7 @@ use clap::Parser;
 use tokio::runtime::Builder;
 
 use crate::args::{Args, Command, Work};
+use crate::socket::Caller;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -56,50 +57,56 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Args { home, command }: Args) -> Result<()> {
+fn run(Args { home, agent, command }: Args) -> Result<()> {
     let default_home = || Some(directories::ProjectDirs::from("", "", "aspace")?.data_dir().into());
     let home = home.or_else(default_home).context("this system has no data directory; give one with --home");
+    let caller = home.map(|home| Caller { home, agent: agent.clone() });
     let hosts_peer = matches!(command, Command::Up(_) | Command::Demo | Command::Work(Work { join: Some(_), .. }));
     let runtime =
         if hosts_peer { Builder::new_multi_thread() } else { Builder::new_current_thread() }.enable_all().build()?;
     let done = runtime.block_on(async {
         match command {
-            Command::Up(up) => up::run(&home?, up).await,
+            Command::Up(up) => up::run(&caller?.home, up).await,
             Command::Reap { mark } => {
                 reaper::run(&mark);
                 Ok(())
             }
             Command::Demo => demo::run().await,
             Command::Invite { expires, fleet, delegate } => {
-                let ticket: String = client::ask(&home?, Request::Invite { expires, fleet, delegate }).await?;
-                client::print(&ticket)
+                let ticket: String = client::ask(&caller?, Request::Invite { expires, fleet, delegate }).await?;
+                trust::print_ticket(&ticket)
             }
+            Command::Revoke(revoke) => client::stream(&caller?, revoke.request()?, None).await,
+            Command::Permit(permit) => client::stream(&caller?, permit.request(), None).await,
+            Command::Rotate => client::stream(&caller?, Request::Rotate, None).await,
+            Command::Id => trust::identify(&caller?.home),
             Command::Write(entries) => {
-                client::stream(&home?, Request::Write(entries.writing()), Some(entries.json)).await
+                client::stream(&caller?, Request::Write(entries.writing()), Some(entries.json)).await
             }
             Command::Call { entries, timeout } => {
-                client::stream(&home?, Request::Call { writing: entries.writing(), timeout }, Some(entries.json)).await
+                client::stream(&caller?, Request::Call { writing: entries.writing(), timeout }, Some(entries.json))
+                    .await
             }
-            Command::Read(read) => client::stream(&home?, read.request(), None).await,
-            Command::Watch { space } => client::stream(&home?, Request::Watch { space }, None).await,
+            Command::Read(read) => client::stream(&caller?, read.request(), None).await,
+            Command::Watch { space } => client::stream(&caller?, Request::Watch { space }, None).await,
             Command::Work(mut work) => match work.join.take() {
-                Some(ticket) => visit::run(&ticket, work).await,
-                None => work::run(&home?, work).await,
+                Some(ticket) => visit::run(&ticket, agent, work).await,
+                None => work::run(&caller?, work).await,
             },
             Command::Results { space, batch, timeout } => {
-                client::stream(&home?, Request::Results { space, batch, timeout }, None).await
+                client::stream(&caller?, Request::Results { space, batch, timeout }, None).await
             }
-            Command::Show { id } => client::stream(&home?, Request::Show(id), None).await,
-            Command::Dead { space } => client::stream(&home?, Request::Dead { space }, None).await,
-            Command::Cancel(tasks) => steer(&home?, Request::Cancel, tasks.targets()).await,
-            Command::Retry(tasks) => steer(&home?, Request::Retry, tasks.targets()).await,
-            Command::Limit(limit) => client::stream(&home?, limit.request(), None).await,
+            Command::Show { id } => client::stream(&caller?, Request::Show(id), None).await,
+            Command::Dead { space } => client::stream(&caller?, Request::Dead { space }, None).await,
+            Command::Cancel(tasks) => steer(&caller?, Request::Cancel, tasks.targets()).await,
+            Command::Retry(tasks) => steer(&caller?, Request::Retry, tasks.targets()).await,
+            Command::Limit(limit) => client::stream(&caller?, limit.request(), None).await,
             Command::Find { ad_type, fields, ask } => {
-                client::stream(&home?, Request::Find { ad_type, fields, ask }, None).await
+                client::stream(&caller?, Request::Find { ad_type, fields, ask }, None).await
             }
-            Command::Status { json: true } => client::stream(&home?, Request::Status, None).await,
+            Command::Status { json: true } => client::stream(&caller?, Request::Status, None).await,
             Command::Status { json: false } => {
-                client::print(&client::ask::<status::Status>(&home?, Request::Status).await?)
+                client::print(&client::ask::<status::Status>(&caller?, Request::Status).await?)
             }
         }
     });
@@ -108,18 +115,18 @@ fn run(Args { home, command }: Args) -> Result<()> {
     done
 }
 
-async fn steer(home: &Path, request: fn(Targets) -> Request, targets: Targets) -> Result<()> {
+async fn steer(caller: &Caller, request: fn(Targets) -> Request, targets: Targets) -> Result<()> {
     let from_input = targets == Targets::Lines;
     ensure!(
         !from_input || !std::io::stdin().is_terminal(),
         "name the tasks: an id, --batch NAME, or ids on standard input"
     );
-    client::stream(home, request(targets), from_input.then_some(None)).await
+    client::stream(caller, request(targets), from_input.then_some(None)).await
 }
 
 /// Tells the person one line. Control characters in it, which may be a peer's, are shown and not obeyed.
 fn note(text: &str) {
-    _ = std::io::stderr().write_all(format!("aspace: {}\n", printable(text)).as_bytes());
+    _ = std::io::stderr().write_all(format!("aspace: {}\n", printable(&trust::redact(text))).as_bytes());
 }
 
 fn printable(text: &str) -> String {

@@ -20,6 +20,12 @@ use crate::messages::{Answer, Messages, send};
 
 const NAME: &str = "aspace.sock";
 
+/// Which peer a command is for, and which of its agents it acts as.
+pub(crate) struct Caller {
+    pub(crate) home: PathBuf,
+    pub(crate) agent: Option<String>,
+}
+
 /// The peer's end. Dropping it removes the socket.
 pub(crate) struct Door {
     listener: UnixListener,
@@ -60,7 +66,7 @@ impl Drop for Door {
 }
 
 /// Opens the caller's end, and sends the request.
-pub(crate) async fn connect(home: &Path, request: &Request) -> Result<(Messages, OwnedWriteHalf)> {
+pub(crate) async fn connect(Caller { home, agent }: &Caller, request: &Request) -> Result<(Messages, OwnedWriteHalf)> {
     let stream = at_socket(home, |path| std::os::unix::net::UnixStream::connect(path)).map_err(|error| {
         let home = home.display();
         match error.kind() {
@@ -71,7 +77,8 @@ pub(crate) async fn connect(home: &Path, request: &Request) -> Result<(Messages,
         }
     })?;
     stream.set_nonblocking(true)?;
-    begin(UnixStream::from_std(stream)?, request).await
+    let on_behalf = agent.clone().map(|agent| Request::As { agent, request: request.clone().into() });
+    begin(UnixStream::from_std(stream)?, on_behalf.as_ref().unwrap_or(request)).await
 }
 
 /// Like [`connect`], to a peer in this process.

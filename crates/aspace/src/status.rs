@@ -20,6 +20,17 @@ pub(crate) struct Status {
     uncopied: u64,
     disk: Option<String>,
     dropped: BTreeMap<String, u64>,
+    sealed: bool,
+    #[serde(rename = "keyEpoch")]
+    key_epoch: Option<i64>,
+    revoked: Vec<Revocation>,
+}
+
+#[derive(Deserialize)]
+struct Revocation {
+    target: String,
+    reason: String,
+    at: String,
 }
 
 #[derive(Deserialize)]
@@ -49,6 +60,11 @@ impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "peer        {}\ngroup       {}", self.peer, self.group)?;
         write!(f, "\ndispatcher  {}", self.dispatcher.as_deref().unwrap_or("none in reach"))?;
+        match self.key_epoch {
+            Some(epoch) => write!(f, "\nsealed      with the content key of epoch {epoch}")?,
+            None if self.sealed => write!(f, "\nsealed      with a content key that this peer lacks")?,
+            None => {}
+        }
         if self.uncopied > 0 {
             write!(f, "\nuncopied    {} of this peer's changes, which no other disk has yet", self.uncopied)?;
         }
@@ -75,6 +91,8 @@ impl fmt::Display for Status {
             vec![it.peer.clone(), it.space.clone(), it.schema.clone(), state]
         };
         table(f, &["worker on", "space", "type", "state"], self.workers.iter().map(worker).collect())?;
+        let revocation = |it: &Revocation| vec![it.target.clone(), it.reason.clone(), it.at.clone()];
+        table(f, &["revoked", "reason", "at"], self.revoked.iter().map(revocation).collect())?;
         table(
             f,
             &["dropped", "count"],

@@ -63,6 +63,8 @@ fn builder(up: Up) -> Result<Builder> {
         .into_iter()
         .map(|join| up.seed.iter().cloned().fold(join, Join::seed))
         .fold(Peer::builder(), Builder::join);
+    builder = up.join.iter().filter_map(|text| text.strip_prefix('@')).fold(builder, Builder::ticket_file);
+    builder = up.profile.into_iter().fold(builder, Builder::profile);
     builder = up.listen.iter().fold(builder, |builder, url| builder.listen(url));
     builder = up.advertise.iter().fold(builder, |builder, url| builder.advertise(url));
     let switches =

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use agentspaces::ops::Request;
 use agentspaces::space::SpaceSettings;
-use agentspaces::{Join, Peer};
+use agentspaces::{Builder, Join, Peer};
 use anyhow::{Result, ensure};
 
 use crate::args::Work;
@@ -14,16 +14,21 @@ use crate::{note, socket, up, work};
 /// How often it looks for a member to leave its results with.
 const LOOK: Duration = Duration::from_millis(250);
 
-pub(crate) async fn run(ticket: &str, work: Work) -> Result<()> {
+pub(crate) async fn run(ticket: &str, agent: Option<String>, work: Work) -> Result<()> {
     let working = work.working();
     let (settings, grace) =
         (SpaceSettings { auction: working.bid.is_some(), ..Default::default() }, working.options.grace);
-    let builder =
-        Peer::builder().dial_only().dispatch(false).thin(!settings.auction).space(&working.selection.space, settings);
+    let mut builder = Peer::builder().dial_only().dispatch(false).thin(!settings.auction);
+    builder = work.settings.iter().fold(builder, Builder::settings_file);
+    builder = ticket.strip_prefix('@').into_iter().fold(builder, Builder::ticket_file);
+    if settings.auction {
+        builder = builder.space(&working.selection.space, settings);
+    }
     let peer = builder.join(Join::ticket(up::ticket(ticket)?)).start().await?;
+    let ops = agent.map_or(peer.ops().clone(), |agent| peer.ops().as_agent(&agent));
 
     let mut signals = StopSignals::catch()?;
-    let connection = socket::connect_within(peer.ops(), &Request::Work(working)).await?;
+    let connection = socket::connect_within(&ops, &Request::Work(working)).await?;
     let worked = work::serve(connection, work, &mut signals).await;
     let patience = if signals.has_come() { grace } else { Duration::MAX };
     tokio::select! {

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -39,9 +38,9 @@ pub(crate) enum Event {
     Recall,
 }
 
-pub(crate) async fn run(home: &Path, work: Work) -> Result<()> {
+pub(crate) async fn run(caller: &socket::Caller, work: Work) -> Result<()> {
     let mut signals = StopSignals::catch()?;
-    serve(socket::connect(home, &Request::Work(work.working())).await?, work, &mut signals).await
+    serve(socket::connect(caller, &Request::Work(work.working())).await?, work, &mut signals).await
 }
 
 /// Has the program do each task that comes, until the peer ends the request.

@@ -3,17 +3,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use as_identity::Identity;
-use as_identity::channel::ChannelCertificate;
 use as_node::{Env, Join, Node};
 use as_space::SpaceSettings;
-use as_transport_tcp::Tcp;
-use as_transport_tls::Tls;
 use tokio::sync::watch;
 
 use super::config::Config;
+use super::guard::Guard;
 use super::home::Home;
 use super::watched::Watched;
-use super::{Error, Host, Peer};
+use super::{Error, Host, Peer, Profile, Security, files};
 
 /// A peer's settings. By default it founds an invite-only group, listens on loopback over TLS, and keeps nothing.
 ///
@@ -22,6 +20,8 @@ use super::{Error, Host, Peer};
 pub struct Builder {
     home: Option<PathBuf>,
     join: Option<Join>,
+    ticket_file: Option<PathBuf>,
+    settings_file: Option<PathBuf>,
     config: Config,
 }
 
@@ -35,6 +35,30 @@ impl Builder {
     /// Joins a group, rather than founding one.
     pub fn join(mut self, join: Join) -> Self {
         self.join = Some(join);
+        self
+    }
+
+    /// Goes by each new ticket that this file comes to hold, and joins with the first unless a join is given.
+    pub fn ticket_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.ticket_file = Some(path.into());
+        self
+    }
+
+    /// Reads settings from a file in the form of `aspace.toml`. They override the home's.
+    pub fn settings_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings_file = Some(path.into());
+        self
+    }
+
+    /// Sets how the peer proves who it is and whom it believes, in place of all of `[security]`.
+    pub fn security(mut self, security: Security) -> Self {
+        self.config.security = Some(security);
+        self
+    }
+
+    /// Sets the security profile. A home keeps it until another is named.
+    pub fn profile(mut self, profile: Profile) -> Self {
+        self.config.profile = Some(profile);
         self
     }
 
@@ -111,6 +135,8 @@ impl Builder {
     async fn try_start(self) -> Result<Peer, Error> {
         let (mut env, mut config) = (Env::default(), self.config);
         let (damage, mut repair_note) = (watch::Sender::new(None), None);
+        config = config.or(self.settings_file.as_deref().map(Config::read).transpose()?.unwrap_or_default());
+        let ticket = self.ticket_file.as_deref().map(files::ticket).transpose()?;
         let home = self.home.as_deref().map(Home::lock).transpose()?;
         let identity = match &home {
             Some(home) => {
@@ -123,19 +149,21 @@ impl Builder {
             }
             None => Identity::generate(&mut env.rng),
         };
-        let no_tls = |error: &dyn std::error::Error| Error::Setting(format!("cannot set up TLS: {error}"));
-        let certificate =
-            ChannelCertificate::issue(&identity, env.clock.now(), &mut env.rng).map_err(|it| no_tls(&it))?;
-        env.transports = vec![Arc::new(Tls::new(certificate).map_err(|it| no_tls(&it))?), Arc::new(Tcp)];
-
-        let (settings, store) = (config.settings()?, env.store.clone());
-        let node = Node::start(identity, env, config.node()?).await?;
+        let mut node = config.node()?;
+        let guard = Guard::start(&config.security(), &identity, &mut env, &mut node).await?;
+        let (settings, rotation, store) = (config.settings(guard.admission)?, config.rotation()?, env.store.clone());
+        let node = Node::start(identity, env, node).await?;
+        guard.keep(node.local());
         if let Some(note) = &repair_note {
             node.local().notice(format!("the store has been repaired, and members will supply what it lost: {note}"));
         }
-        let host = Host { node, settings, open: config.open == Some(true), damage, repair_note, _home: home };
+        let host =
+            Host { node, guard, settings, rotation, open: config.open == Some(true), damage, repair_note, _home: home };
         let entered = async {
-            let groups = enter_groups(&host, self.join).await?;
+            let groups = enter_groups(&host, self.join.or(ticket.clone().map(Join::ticket))).await?;
+            if let Some((path, ticket)) = self.ticket_file.zip(ticket) {
+                host.guard.follow_ticket(path, ticket.hash(), groups.0.group().clone());
+            }
             config.save_as_last_run(&*store).await.map(|()| groups)
         };
         match entered.await {
@@ -153,7 +181,9 @@ async fn enter_groups(host: &Host, join: Option<Join>) -> Result<(as_ops::Ops, V
     let remembered: Vec<_> = host.node.remembered()?.iter().map(as_node::Founding::id).collect();
     let first = match (join.as_ref().and_then(Join::group), remembered.first()) {
         (Some(asked), Some(oldest)) if !remembered.contains(&asked) => return Err(Error::OtherGroup(oldest.clone())),
-        (None, Some(oldest)) => Join::id(oldest.clone()),
+        (None, Some(oldest)) => {
+            Join::id(oldest.clone()).rules(join.map(|it| it.given_rules().clone()).unwrap_or_default())
+        }
         _ => join.unwrap_or_else(|| Join::found("fleet")),
     };
     let (first, mut others) = (host.enter(first).await?, Vec::new());

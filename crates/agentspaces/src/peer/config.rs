@@ -1,15 +1,17 @@
 //! A peer's settings, as `aspace.toml` spells them.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
 
-use as_space::{Settings, SpaceSettings};
+use as_cap_keywrap::Rotation;
+use as_space::{Admission, Settings, SpaceSettings};
 use as_store::{Batch, Store, VITAL};
 use as_wire::payload;
 use serde::{Deserialize, Serialize};
 
-use super::Error;
-
-const DEFAULT_LISTEN: &str = "tls://127.0.0.1:0";
+use super::home::unusable;
+use super::{Error, Profile, Security};
 
 /// What a new home's `aspace.toml` holds.
 pub(super) const TEMPLATE: &str = r#"# This peer's settings. Options of `aspace up` override them.
@@ -22,7 +24,14 @@ pub(super) const TEMPLATE: &str = r#"# This peer's settings. Options of `aspace 
 # settle = "200ms"                   # a take's wait for rivals, where there can be any
 # dispatch = true                    # grant the group's takes when this peer's turn comes
 
+# [security]
+# profile = "mtls"                   # or dev-local, mtls-oidc, zero-trust
+# agent-keys = false                 # each agent signs with a certified key of its own
+# seal = false                       # encrypt payloads; set it on the founder
+# rotate-every = "7d"                # the longest that one content key is used
+
 # [spaces.tasks]
+# admission = "group"                # or allowlist, credential, authorizer
 # index = ["region"]                 # fields that filters look up rather than scan
 # shard = ["region=eu"]              # hold only the entries with these tags
 # auction = false                    # give each take to the lowest bid
@@ -41,6 +50,10 @@ pub(super) struct Config {
     pub(super) dispatch: Option<bool>,
     #[serde(skip)]
     pub(super) thin: bool,
+    pub(super) security: Option<Security>,
+    /// In place of the one in `security`.
+    #[serde(skip)]
+    pub(super) profile: Option<Profile>,
     pub(super) spaces: BTreeMap<String, SpaceSettings>,
 }
 
@@ -50,9 +63,21 @@ struct LastRun {
     listen: Option<Vec<String>>,
     advertise: Option<Vec<String>>,
     open: Option<bool>,
+    profile: Option<Profile>,
 }
 
 impl Config {
+    /// Reads a settings file. Paths in it start from its directory.
+    pub(super) fn read(path: &Path) -> Result<Self, Error> {
+        let text = std::fs::read_to_string(path).map_err(unusable(path))?;
+        let mut config: Self = toml::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            unusable(path)(format!("line {}: {}", before.split('\n').count(), error.message()))
+        })?;
+        config.security.iter_mut().for_each(|security| security.anchor(path.parent().unwrap_or(path)));
+        Ok(config)
+    }
+
     /// These settings, with `weaker` filling the gaps.
     pub(super) fn or(self, mut weaker: Self) -> Self {
         weaker.spaces.extend(self.spaces);
@@ -64,22 +89,34 @@ impl Config {
             settle: self.settle.or(weaker.settle),
             dispatch: self.dispatch.or(weaker.dispatch),
             thin: self.thin,
+            security: self.security.or(weaker.security),
+            profile: self.profile,
             spaces: weaker.spaces,
         }
     }
 
     /// What was advertised or opened belongs to the addresses that it was said of, so it all returns or none does.
-    pub(super) fn or_last_run(self, store: &dyn Store) -> Result<Self, Error> {
-        let stored =
-            store.get(last_run_key().as_bytes()).map_err(as_node::Error::from)?.filter(|_| self.listen.is_none());
-        let Some(bytes) = stored else { return Ok(self) };
+    /// The profile returns unless another is named, so that a bare restart is never a weaker one.
+    pub(super) fn or_last_run(mut self, store: &dyn Store) -> Result<Self, Error> {
+        let Some(bytes) = store.get(last_run_key().as_bytes()).map_err(as_node::Error::from)? else { return Ok(self) };
         let damaged = |error: as_wire::Error| as_node::Error::from(as_store::Error::Damaged(error.to_string()));
-        let LastRun { listen, advertise, open } = payload::decode(&bytes).map_err(damaged)?;
-        Ok(self.or(Self { listen, advertise, open, ..Self::default() }))
+        let LastRun { listen, advertise, open, profile } = payload::decode(&bytes).map_err(damaged)?;
+        self.profile = self.security().profile.or(profile);
+        Ok(if self.listen.is_some() { self } else { self.or(Self { listen, advertise, open, ..Self::default() }) })
+    }
+
+    pub(super) fn security(&self) -> Security {
+        let security = self.security.clone().unwrap_or_default();
+        Security { profile: self.profile.or(security.profile), ..security }
     }
 
     pub(super) async fn save_as_last_run(&self, store: &dyn Store) -> Result<(), Error> {
-        let last_run = LastRun { listen: self.listen.clone(), advertise: self.advertise.clone(), open: self.open };
+        let last_run = LastRun {
+            listen: self.listen.clone(),
+            advertise: self.advertise.clone(),
+            open: self.open,
+            profile: self.security().profile,
+        };
         let mut batch = Batch::default();
         batch.put(last_run_key(), payload::encode(&last_run).expect("lists of text always encode"));
         match store.commit(batch).await {
@@ -93,7 +130,15 @@ impl Config {
             let parse = |url: &String| url.parse().map_err(|error| Error::Setting(format!("`{url}` is {error}")));
             urls.iter().map(parse).collect::<Result<Vec<_>, _>>()
         };
-        let listen = endpoints(self.listen.as_deref().unwrap_or(&[DEFAULT_LISTEN.into()]))?;
+        let dev_local = self.security().profile == Some(Profile::DevLocal);
+        let usual = if dev_local { "tcp://127.0.0.1:0" } else { "tls://127.0.0.1:0" };
+        let listen = endpoints(self.listen.as_deref().unwrap_or(&[usual.into()]))?;
+        if let Some(exposed) = listen.iter().find(|it| dev_local && self.open != Some(true) && !as_ops::is_loopback(it))
+        {
+            return Err(Error::Setting(format!(
+                "{exposed} is not loopback, and dev-local encrypts nothing; use mtls, or pass --open"
+            )));
+        }
         let advertise = endpoints(self.advertise.as_deref().unwrap_or_default())?;
         if listen.is_empty() && !advertise.is_empty() {
             return Err(Error::Setting(
@@ -103,13 +148,26 @@ impl Config {
         Ok(as_node::Config { listen, advertise, plain: self.plain == Some(true), ..as_node::Config::default() })
     }
 
-    pub(super) fn settings(&self) -> Result<Settings, Error> {
-        let unreadable = |error| Error::Setting(format!("`settle` is not a duration like 200ms: {error}"));
-        let settle = self.settle.as_deref().map(humantime::parse_duration).transpose().map_err(unreadable)?;
-        let usual = Settings::default();
-        let (settle, dispatch) = (settle.unwrap_or(usual.settle), self.dispatch.unwrap_or(usual.dispatch));
-        Ok(Settings { settle, dispatch, thin: self.thin, spaces: self.spaces.clone(), ..usual })
+    pub(super) fn settings(&self, admission: Admission) -> Result<Settings, Error> {
+        let (usual, agent_keys) = (Settings::default(), self.security().agent_keys);
+        let (settle, dispatch) =
+            (duration("settle", &self.settle)?.unwrap_or(usual.settle), self.dispatch.unwrap_or(usual.dispatch));
+        Ok(Settings { settle, dispatch, thin: self.thin, agent_keys, admission, spaces: self.spaces.clone() })
     }
+
+    pub(super) fn rotation(&self) -> Result<Rotation, Error> {
+        match duration("rotate-every", &self.security().rotate_every)? {
+            Some(every) if every < Duration::from_hours(1) => {
+                Err(Error::Setting("`rotate-every` must be at least 1h, since a group can have only 4,096 keys".into()))
+            }
+            every => Ok(Rotation { every: every.unwrap_or(Rotation::default().every), ..Rotation::default() }),
+        }
+    }
+}
+
+pub(super) fn duration(key: &str, text: &Option<String>) -> Result<Option<Duration>, Error> {
+    let unreadable = |error| Error::Setting(format!("`{key}` is not a duration like 200ms or 7d: {error}"));
+    text.as_deref().map(humantime::parse_duration).transpose().map_err(unreadable)
 }
 
 fn last_run_key() -> String {

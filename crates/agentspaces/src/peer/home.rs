@@ -34,23 +34,25 @@ impl Home {
             _ = fs::remove_file(&path);
             return Ok(Config::default());
         }
-        let text = fs::read_to_string(&path).map_err(unusable(&path))?;
-        toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            unusable(&path)(format!("line {}: {}", before.split('\n').count(), error.message()))
-        })
+        Config::read(&path)
     }
 
     pub(super) fn open(&self, rng: &mut StdRng) -> Result<(Identity, DiskStore), Error> {
-        let (keys, store) = (self.path.join("keys"), self.path.join("store"));
-        if store.exists() && !keys.join("peer.key").exists() {
-            // New keys would be a stranger to the groups that the store remembers.
-            return Err(keystore::Error::Damaged { path: keys, problem: "peer.key is missing" }.into());
-        }
-        let identity = keystore::open(&keys, rng)?;
+        let (identity, store) = (identity(&self.path, rng)?, self.path.join("store"));
         make_private_dir(&store)?;
         Ok((identity, DiskStore::open(&store).map_err(unusable(&store))?))
     }
+}
+
+/// The identity in a home, made if it has none.
+pub(super) fn identity(home: &Path, rng: &mut StdRng) -> Result<Identity, Error> {
+    let keys = home.join("keys");
+    if home.join("store").exists() && !keys.join("peer.key").exists() {
+        // New keys would be a stranger to the groups that the store remembers.
+        return Err(keystore::Error::Damaged { path: keys, problem: "peer.key is missing" }.into());
+    }
+    make_private_dir(home)?;
+    Ok(keystore::open(&keys, rng)?)
 }
 
 fn make_private_dir(path: &Path) -> Result<(), Error> {
@@ -60,6 +62,6 @@ fn make_private_dir(path: &Path) -> Result<(), Error> {
     builder.recursive(true).create(path).map_err(unusable(path))
 }
 
-fn unusable<E: ToString>(path: &Path) -> impl FnOnce(E) -> Error {
+pub(super) fn unusable<E: ToString>(path: &Path) -> impl FnOnce(E) -> Error {
     move |cause| Error::Home { path: path.into(), cause: cause.to_string() }
 }

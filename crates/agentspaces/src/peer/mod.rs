@@ -1,23 +1,33 @@
 //! A whole peer, put together from the layers.
 
 mod builder;
+mod certificates;
 mod config;
+mod files;
+mod guard;
 mod home;
+mod security;
+mod tokens;
 mod watched;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use as_node::{Invitation, Join, Node, Refusal, Ticket, Trouble};
+use as_cap_keywrap::Rotation;
+use as_identity::Identity;
+use as_node::{Env, Invitation, Join, Node, Refusal, Ticket, Trouble};
 use as_ops::{Ops, is_loopback};
-use as_space::{Settings, Space};
+use as_space::{Admission, Settings, Space};
 use as_wire::ad::Endpoint;
 use as_wire::{GroupId, PeerId};
 use tokio::sync::watch;
 
 pub use self::builder::Builder;
+pub use self::files::certificates as read_certificates;
+use self::guard::Guard;
 use self::home::Home;
+pub use self::security::{CaSettings, OidcSettings, Profile, Security};
 
 /// How long a first join waits for a member to admit this peer.
 const JOIN_PATIENCE: Duration = Duration::from_secs(8);
@@ -34,7 +44,9 @@ pub struct Peer {
 /// What a peer's groups share.
 struct Host {
     node: Node,
+    guard: Guard,
     settings: Settings,
+    rotation: Rotation,
     open: bool,
     damage: watch::Sender<Option<as_store::Error>>,
     repair_note: Option<String>,
@@ -91,6 +103,12 @@ impl Peer {
     /// Starts describing a peer.
     pub fn builder() -> Builder {
         Builder::default()
+    }
+
+    /// The identity in a home, made if it has none, for when grants, tokens or certificates must name a peer before it
+    /// first runs.
+    pub fn identity_in(home: &Path) -> Result<Identity, Error> {
+        home::identity(home, &mut Env::default().rng)
     }
 
     /// This peer's id.
@@ -178,8 +196,21 @@ impl Host {
         if let Some(exposed) = self.node.listening().iter().find(|it| text && !self.open && !is_loopback(it)) {
             return Err(Error::NotOpen(exposed.clone()));
         }
-        let group = self.node.join(join).await?;
-        let ops = Ops::start(group.clone(), self.settings.clone())?;
+        let rules = self.guard.rules(join.given_rules());
+        if text && rules.sealed && rules.founder.is_none() && rules.content_key.is_none() {
+            return Err(Error::Setting(
+                "a text-founded group has nobody to mint its key; set `founder` or `content-key-file`".into(),
+            ));
+        }
+        // An authorizer that is given in code decides in every space that sets no admission of its own.
+        let admission =
+            if join.given_rules().authorizer.is_some() { Admission::Authorizer } else { self.settings.admission };
+        let group = self.node.join(join.rules(rules)).await?;
+        self.guard.serve(group.clone());
+        let ops = Ops::start(group.clone(), Settings { admission, ..self.settings.clone() }, self.rotation)?;
+        if group.trust().revocations().has_peer(group.local().id()) {
+            group.local().notice(as_node::Error::Revoked.to_string());
+        }
         if remembered.is_some() || !group.expects_company() {
             return Ok(ops);
         }

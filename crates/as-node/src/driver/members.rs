@@ -131,10 +131,11 @@ impl Circle {
             return;
         }
         self.alone_since.get_or_insert(uptime);
-        // An old address may have passed to another group's peer, so that refusal ends only the last hope.
+        // An old address may have passed to another group's peer, so that refusal ends only the last hope. A
+        // validator may be about to learn what it needs, such as a new key of its identity provider.
         let hopeless = self.is_revoked(host)
             || matches!(&self.trouble, Some(Trouble::Refused(_, refusal))
-            if *refusal != Refusal::WrongGroup || self.view.contacts().count() == 1);
+            if *refusal != Refusal::Policy && (*refusal != Refusal::WrongGroup || self.view.contacts().count() == 1));
         for (_, reply) in self.waiting.extract_if(.., |(deadline, _)| hopeless || *deadline <= uptime) {
             _ = reply.send(Err(self.trouble.clone().unwrap_or(Trouble::NoSeed)));
         }

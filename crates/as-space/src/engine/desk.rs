@@ -169,6 +169,10 @@ impl Desk {
         self.reserve(Order::of(record), record.schema.clone(), None, Instant::now(), deadline(time));
     }
 
+    pub(super) fn restart(&mut self) {
+        self.lines.values_mut().for_each(|line| line.matches.restart());
+    }
+
     pub(super) fn revisit(&mut self, replica: &mut Replica) -> Result<(), Error> {
         self.lines.values_mut().try_for_each(|line| line.matches.revisit(replica))
     }
@@ -205,7 +209,7 @@ impl Desk {
     ) -> Result<Vec<(PeerId, Supply)>, Error> {
         if terms.stale != self.stale.as_ref() {
             (self.stale, self.holding) = (terms.stale.cloned(), false);
-            self.lines.values_mut().for_each(|line| line.matches.restart());
+            self.restart();
         }
         let (mut grants, mut left, now) = (BTreeMap::<PeerId, Vec<Grant>>::new(), MAX_GRANTS, Instant::now());
         (self.serial, self.searching) = (self.serial + 1, false);

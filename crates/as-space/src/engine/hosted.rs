@@ -255,7 +255,13 @@ impl Hosted {
         })
     }
 
-    /// Tests again the entries whose blocks or keys were missing.
+    /// Tests every entry again.
+    pub(super) fn restart_matches(&mut self) {
+        self.readers.iter_mut().for_each(|reader| reader.matches.restart());
+        self.desk.restart();
+    }
+
+    /// Tests again the entries whose blocks were missing.
     pub(super) fn revisit(&mut self) -> Result<(), Error> {
         self.readers.iter_mut().try_for_each(|reader| reader.matches.revisit(&mut self.replica))?;
         self.desk.revisit(&mut self.replica)

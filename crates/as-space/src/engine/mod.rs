@@ -89,7 +89,8 @@ pub(crate) struct Engine {
     /// Why the disk takes no writes, while it does not.
     fault: Option<Error>,
     wakes: u64,
-    /// Blocks or keys have come, for which entries may have been waiting.
+    /// How many content keys there were when entries were last matched.
+    keys: usize,
     blocks_arrived: bool,
     /// The version of the revocations that the replicas have enforced.
     enforced: u64,
@@ -162,6 +163,7 @@ impl Engine {
             fault: None,
             wakes: 0,
             blocks_arrived: false,
+            keys: 0,
             enforced: 0,
             stopping: false,
             turned: Instant::now(),
@@ -319,7 +321,13 @@ impl Engine {
                 self.cursors.retain(|(asker, _), _| *asker != peer);
                 self.spaces.values_mut().for_each(|space| space.desk.dismiss(&peer, self.settings.settle));
             }
-            Event::Trust => self.blocks_arrived = true,
+            Event::Trust => {
+                let keys = self.group.trust().keys().count();
+                if std::mem::replace(&mut self.keys, keys) != keys {
+                    // What did not open may now, and that is not only what was known to lack its key.
+                    self.spaces.values_mut().for_each(Hosted::restart_matches);
+                }
+            }
             Event::Digests { from, digests, reply } => _ = reply.send(self.answer_digests(&from, digests)?),
             Event::Pipe { from, capability, payload } => match self.handle_pipe(from, &capability, &payload) {
                 Err(Error::Data(error)) => self.local.count(&error),

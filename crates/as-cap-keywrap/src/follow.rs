@@ -1,0 +1,98 @@
+//! Fetching the keys that holders advertise and this peer lacks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use as_cap::Context;
+use as_identity::Epoch;
+use as_node::Group;
+use as_wire::ad::CapabilityAd;
+use as_wire::{PeerId, Timestamp, content_id};
+use tokio::time::Instant;
+
+use crate::holder::{Asking, PAGE, PATIENCE, held, may_rotate};
+use crate::wire::Response;
+
+/// The parameter that stands for a holder's whole ring, since two rotators may each mint a key with one number.
+pub(crate) const RING: &str = "aspace.ring";
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+const LONGEST_DELAY: Duration = Duration::from_secs(16);
+
+#[derive(Default)]
+pub(crate) struct Follower {
+    asking: Option<(Asking, Instant)>,
+    holders: BTreeMap<PeerId, Tried>,
+    /// Some holder in reach has keys that this peer has yet to get.
+    pub(crate) lacking: bool,
+    /// A rotator in reach has a newer key.
+    pub(crate) behind: bool,
+}
+
+struct Tried {
+    /// What it advertised then.
+    ring: String,
+    /// When to ask again, unless it has nothing more to give.
+    again: Option<Instant>,
+    delay: Duration,
+}
+
+impl Follower {
+    /// Asks one holder for what this peer lacks, unless an answer is awaited.
+    pub(crate) async fn pursue(&mut self, context: &Context) {
+        let (group, now) = (context.group(), Instant::now());
+        let (keys, mut offers) = (group.trust().keys(), context.offers().await);
+        offers.retain(|ad| {
+            ad.issuer != *group.local().id() && ad.parameters.get("holder").is_some_and(|it| it == "true")
+        });
+        offers.sort_by_cached_key(|ad| !may_rotate(group, &ad.issuer));
+        let announced = offers.iter().take_while(|ad| may_rotate(group, &ad.issuer)).filter_map(newest).max();
+        announced.inspect(|&(epoch, cutover)| keys.announce(epoch, cutover));
+        self.behind = announced.map(|it| it.0) > keys.newest().map(|it| it.0);
+        self.holders.retain(|holder, _| offers.iter().any(|ad| ad.issuer == *holder));
+        self.asking.take_if(|(asking, until)| *until <= now || !self.holders.contains_key(&asking.holder));
+
+        let own = (!offers.is_empty()).then(|| fingerprint(group));
+        let ring =
+            |ad: &CapabilityAd| ad.parameters.get(RING).or(ad.parameters.get("epochs")).cloned().unwrap_or_default();
+        let tried = |ad: &CapabilityAd| self.holders.get(&ad.issuer).filter(|tried| tried.ring == ring(ad));
+        offers.retain(|ad| Some(ring(ad)) != own && tried(ad).is_none_or(|tried| tried.again.is_some()));
+        self.lacking = !offers.is_empty();
+        let due = offers.iter().find(|ad| tried(ad).is_none_or(|tried| tried.again <= Some(now)));
+        let Some(ad) = due.filter(|_| self.asking.is_none()) else { return };
+
+        let delay = tried(ad).map_or(FIRST_DELAY, |tried| (2 * tried.delay).min(LONGEST_DELAY));
+        self.holders.insert(ad.issuer.clone(), Tried { ring: ring(ad), again: Some(now + delay), delay });
+        // The oldest come first, and with what room is left the newest, of which the holder may have a twin.
+        let (known, mut epochs): (Vec<_>, Vec<_>) = held(ad).partition(|&epoch| keys.holds(epoch));
+        epochs.extend(known.into_iter().rev().take(PAGE / 8));
+        epochs.truncate(PAGE);
+        let asking = Asking::new(group, &ad.issuer, epochs, None);
+        context.send(&ad.issuer, &asking.request);
+        self.asking = Some((asking, now + PATIENCE));
+    }
+
+    /// The keys that a response brings and this peer lacks.
+    pub(crate) fn handle_response(&mut self, group: &Group, from: &PeerId, response: Response) -> Vec<Epoch> {
+        let answered =
+            self.asking.take_if(|(asking, _)| asking.holder == *from && asking.request.nonce == response.nonce);
+        let Some((asking, _)) = answered else { return Vec::new() };
+        let (offered, ring) = (response.keys.as_ref().map_or(0, Vec::len), group.trust().keys().epochs());
+        let mut epochs = asking.open(group, response).unwrap_or_default();
+        let whole = offered > 0 && epochs.len() == offered;
+        epochs.retain(|epoch| !ring.iter().any(|held| held.key.raw() == epoch.key.raw()));
+        if let Some(tried) = self.holders.get_mut(from).filter(|_| whole) {
+            tried.again = (!epochs.is_empty()).then(Instant::now);
+        }
+        epochs
+    }
+}
+
+/// What stands for the keys that this peer holds, and says nothing of them.
+pub(crate) fn fingerprint(group: &Group) -> String {
+    let digests = group.trust().keys().epochs().into_iter().flat_map(|epoch| epoch.commitment(group.id()).key_digest);
+    content_id(&digests.collect::<Vec<_>>())
+}
+
+fn newest(ad: &CapabilityAd) -> Option<(i64, i64)> {
+    Some((ad.parameters.get("epoch")?.parse().ok()?, ad.parameters.get("cutover")?.parse::<Timestamp>().ok()?.millis()))
+}
