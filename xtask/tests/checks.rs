@@ -42,6 +42,28 @@ fn conform_fails_on_a_wrong_vector_and_names_one_that_it_skips() {
 }
 
 #[test]
+fn conform_fails_on_a_missing_form_an_accepted_one_and_a_refused_control() {
+    let sound: serde_json::Value = serde_json::from_str(include_str!("../../golden/wire-v3.json")).unwrap();
+    let mut vectors = sound.clone();
+    for object in ["", "/adv_reasons"] {
+        vectors.pointer_mut(object).unwrap().as_object_mut().unwrap().remove("adv_claim_replayed");
+    }
+    vectors["adv_epoch_proof_forged"]["hostile"] = sound["adv_epoch_proof_forged"]["honest"].clone();
+    vectors["adv_tagged_frame_forged"]["hostile"] = sound["adv_tagged_frame_forged"]["honest"].clone();
+    vectors["adv_record_forged"]["honest"] = sound["adv_record_forged"]["hostile"].clone();
+    let (ok, output) = run_on(["conform", "--vectors"], &vectors.to_string());
+    assert!(!ok && output.ends_with("passed, 4 failed, 0 skipped\n"), "{output}");
+    for words in [
+        "needs the vector adv_claim_replayed",
+        "adv_epoch_proof_forged: it is accepted",
+        "adv_tagged_frame_forged: it is accepted",
+        "adv_record_forged: step 0 of its control is refused",
+    ] {
+        assert!(output.contains(words), "{output}");
+    }
+}
+
+#[test]
 fn a_quick_set_of_seeds_is_clean_and_a_seed_replays_exactly() {
     let sim = |args: [&str; 2]| {
         let output = Command::new(env!("CARGO_BIN_EXE_xtask")).arg("sim").args(args).output().unwrap();

@@ -54,7 +54,7 @@ pub(super) fn refusal(v: &Vectors, rumor: Bytes) -> Result<Option<String>> {
     Ok((!cached).then(|| "it is not cached".into()))
 }
 
-async fn is_cached(discovery: &Discovery, rumor: &Bytes) -> Result<bool> {
+pub(super) async fn is_cached(discovery: &Discovery, rumor: &Bytes) -> Result<bool> {
     let StoredAd { ad_type, ad, .. } = StoredAd::from_bytes(rumor)?;
     let cached = discovery.find_values(&ad_type, Vec::<(&str, &str)>::new()).await?;
     Ok(cached.contains(&Wire::from_bytes(&ad)?))

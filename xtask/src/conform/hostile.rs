@@ -16,9 +16,10 @@ pub(super) fn check(v: &Vectors, name: &str) -> Result<bool> {
     let refusal = match name {
         "adv_reasons" => {
             v.json(name)?.as_object().context("not an object")?.keys().try_for_each(|name| v.json(name).map(drop))?;
-            return Ok(true);
+            return super::trials::check_coverage(v).map(|()| true);
         }
         _ if !name.starts_with("adv_") => return Ok(false),
+        _ if v.json(name)?.is_object() => super::trials::refusal(v, name)?,
         _ if name.ends_with("_delta") => replica_after(v, &[v.bytes(name)?])?.err().map(|it| it.to_string()),
         _ if name.starts_with("adv_frame_") || name == "adv_deep_nesting_cbor" => dropped_by_a_node(v, v.bytes(name)?)?,
         _ if name.starts_with("adv_packs_") => super::packs::refusal(v, name)?,

@@ -2,12 +2,15 @@
 
 mod discovery;
 mod hostile;
+mod keys;
 mod packs;
 mod peering;
 mod pipes;
 mod rig;
+mod sessions;
 mod space;
 mod tasks;
+mod trials;
 
 use std::path::Path;
 
@@ -16,6 +19,8 @@ use agentspaces::wire::{Bytes, Wire};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value};
 
+pub(crate) use self::trials::Minted;
+
 /// The vectors of features that are not built, by the start of their names.
 const UNBUILT: &[(&str, &[&str])] = &[
     ("the aggregate capability", &["aggregate_"]),
@@ -23,18 +28,13 @@ const UNBUILT: &[(&str, &[&str])] = &[
     ("the ordered log", &["raft_"]),
     ("the vote capability", &["vote_three_names_one_peer_proposal"]),
     ("connectors", &["data_", "asset_"]),
-    (
-        "content keys and key wrap",
-        &["content_key_", "key_epoch_", "key_wrap_", "epoch_", "wrap_binding_", "agent_encryption_private"],
-    ),
-    ("session attestation", &["session_a_scalar", "session_b_scalar", "session_key"]),
     ("sealed beacons", &["beacon_"]),
 ];
 
 struct Vectors(Map<String, Value>);
 
 /// Bytes inside a vector that has parts.
-#[derive(serde::Deserialize)]
+#[derive(serde::Deserialize, PartialEq)]
 #[serde(try_from = "String")]
 struct Hex(Bytes);
 
@@ -78,9 +78,17 @@ pub(crate) fn run(file: &Path) -> Result<()> {
 impl Vectors {
     /// Whether any check knows the vector. An error means that it failed.
     fn check(&self, name: &str) -> Result<bool> {
-        for check in
-            [hostile::check, packs::check, tasks::check, pipes::check, discovery::check, peering::check, space::check]
-        {
+        for check in [
+            hostile::check,
+            packs::check,
+            tasks::check,
+            pipes::check,
+            discovery::check,
+            keys::check,
+            sessions::check,
+            peering::check,
+            space::check,
+        ] {
             if check(self, name)? {
                 return Ok(true);
             }
@@ -98,6 +106,10 @@ impl Vectors {
 
     fn bytes(&self, name: &str) -> Result<Bytes> {
         Ok(hex::decode(self.text(name)?)?.into())
+    }
+
+    fn array<const N: usize>(&self, name: &str) -> Result<[u8; N]> {
+        self.bytes(name)?[..].try_into().with_context(|| format!("{name} is not {N} bytes"))
     }
 
     /// Decodes a vector, and requires that encoding it again gives the same bytes.
@@ -119,6 +131,10 @@ impl Vectors {
 
     fn peer(&self) -> Result<Identity> {
         Identity::from_pkcs8(&self.bytes("private_key_pkcs8")?).context("the peer's key does not load")
+    }
+
+    fn candidate(&self) -> Result<Identity> {
+        Identity::from_pkcs8(&self.bytes("join_candidate_pkcs8")?).context("the candidate's key does not load")
     }
 
     fn agent(&self) -> Result<Identity> {

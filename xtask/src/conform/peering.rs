@@ -1,11 +1,12 @@
 //! Vectors of identities, frames, foundings, advertisements and certificates.
 
+use agentspaces::identity::revocation::{Revocations, Stream};
 use agentspaces::identity::{authenticate, certified_key, verify_ad, verify_founding};
 use agentspaces::node::{Credential, Founding, Ticket};
 use agentspaces::wire::ad::{Advertisement, AgentCard, AssetCard, CapabilityAd, CredentialRevocation, GroupAd, PeerAd};
 use agentspaces::wire::ad::{Revocation, SignedAd, SignedGroupAd, SpaceAd, StoredAd};
 use agentspaces::wire::credential::AgentCertificate;
-use agentspaces::wire::message::{Digest, Message, Ping, RelayFrame, Rumor, SessionHello};
+use agentspaces::wire::message::{Digest, Message, Ping, RelayFrame, Rumor};
 use agentspaces::wire::{
     Bytes, Envelope, Frame, GroupId, MAX_FRAME_BYTES, Name, Stamp, Timestamp, VERSION, Wire, content_id,
 };
@@ -58,10 +59,6 @@ fn frames(v: &Vectors, name: &str) -> Result<bool> {
         "ping_envelope_signature" => {
             v.is(name, &v.peer()?.sign(&v.decode::<Envelope>("ping_envelope_cbor")?.to_bytes()))?
         }
-        "session_hello_cbor" | "session_a_public" | "session_a_nonce" => session_hello(v, "session_hello_cbor", "a")?,
-        "session_answer_cbor" | "session_b_public" | "session_b_nonce" => session_hello(v, "session_answer_cbor", "b")?,
-        // Its tag needs a session key, and with no session it must not be believed.
-        "session_frame_cbor" => ensure!(authenticate(vec![v.decode(name)?], None)[0].is_err()),
         _ if name.ends_with("_envelope_cbor") => body(&v.decode(name)?)?,
         _ if name.ends_with("_frame_cbor") && !name.starts_with("aggregate_") => signed_frame(v, &v.bytes(name)?)?,
         _ => return Ok(false),
@@ -82,12 +79,6 @@ fn body(envelope: &Envelope) -> Result<()> {
     if let Message::PipeData(data) = message { super::pipes::datagram(&data) } else { Ok(()) }
 }
 
-fn session_hello(v: &Vectors, name: &str, side: &str) -> Result<()> {
-    let hello: SessionHello = v.decode(name)?;
-    v.is(&format!("session_{side}_public"), &hello.ephemeral_key)?;
-    v.is(&format!("session_{side}_nonce"), &hello.nonce)
-}
-
 fn foundings(v: &Vectors, name: &str) -> Result<bool> {
     let built = || anyhow::Ok(v.peer()?.sign_founding(v.decode::<GroupAd>("group_ad_cbor")?));
     match name {
@@ -106,9 +97,11 @@ fn foundings(v: &Vectors, name: &str) -> Result<bool> {
                 ensure!(credential.holds(v.peer()?.id(), &group, &candidate), "{name} does not admit the candidate");
             }
         }
-        "ticket" => {
+        "join_candidate_pkcs8" => v.reads("join_candidate", v.candidate()?.id().as_str())?,
+        "ticket" | "ticket_sealed" => {
             let ticket: Ticket = v.text(name)?.parse()?;
             v.reads(name, &ticket.to_string())?;
+            ensure!(ticket.is_sealed() == (name == "ticket_sealed"), "it is wrong about sealing");
             v.reads("join_credential_delegated", &ticket.credential(&v.text("join_candidate")?.parse()?).to_string())?;
         }
         _ => return Ok(false),
@@ -127,9 +120,16 @@ fn advertisements(v: &Vectors, name: &str) -> Result<bool> {
         "space_ad_space_id" => v.reads(name, &content_id(&v.decode::<SpaceAd>("space_ad_cbor")?.to_bytes()))?,
         "capability_ad" => _ = advertisement::<CapabilityAd>(v, name, stem)?,
         "asset_card" => _ = advertisement::<AssetCard>(v, name, stem)?,
-        "revocation" => advertisement::<Revocation>(v, name, stem)
-            .and_then(|ad| named(&ad.id, &Name::revocation(&ad.group, ad.revoked.as_str())))?,
-        _ if stem.starts_with("credential_revocation_") => _ = advertisement::<CredentialRevocation>(v, name, stem)?,
+        "revocation" => {
+            let ad = advertisement::<Revocation>(v, name, stem)?;
+            named(&ad.id, &Name::revocation(&ad.group, ad.revoked.as_str()))?;
+            ensure!(revocations_after(v, Stream::Peers, &ad, ad.issued)?.has_peer(&ad.revoked), "it revokes nobody");
+        }
+        _ if stem.starts_with("credential_revocation_") => {
+            let ad = advertisement::<CredentialRevocation>(v, name, stem)?;
+            let revocations = revocations_after(v, Stream::Credentials, &ad, ad.issued)?;
+            ensure!(revocations.of_credential(&ad.target).is_some(), "it revokes nothing");
+        }
         _ if stem.starts_with("agent_card") => {
             let card = advertisement::<AgentCard>(v, name, stem)?;
             named(&card.id, &Name::agent(&group()?, &card.agent))?;
@@ -156,6 +156,13 @@ fn advertisement<A: Advertisement>(v: &Vectors, name: &str, stem: &str) -> Resul
         v.is(name, &signed.to_bytes()).or_else(|_| v.is(name, &stored.to_bytes()))?;
     }
     Ok(verify_ad::<A>(&signed)?.into_inner())
+}
+
+/// The group's revocations, once they have accepted this one from their founder.
+fn revocations_after(v: &Vectors, stream: Stream, ad: &impl Advertisement, now: Timestamp) -> Result<Revocations> {
+    let revocations = Revocations::new(v.text("group_id")?.parse()?, Some(v.peer()?.id().clone()), None);
+    revocations.accept(stream, &v.peer()?.sign_ad(ad).to_bytes(), now.millis())?;
+    Ok(revocations)
 }
 
 fn named(id: &Name, built: &Name) -> Result<()> {

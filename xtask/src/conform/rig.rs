@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use agentspaces::node::{Event, Group, Inbox, Join, Protocol, Route};
+use agentspaces::node::{Event, Group, Inbox, Join, Protocol, Route, Rules};
 use agentspaces::space::{Settings, Spaces};
 use agentspaces::wire::message::Message;
 use agentspaces::wire::{Bytes, PeerId};
@@ -16,27 +16,28 @@ use super::space::SPACE;
 use super::{Hex, Vectors};
 
 /// Long enough for the peer to give up pulling from the member, which answers nothing, and to dispatch.
-const SETTLED: Duration = Duration::from_secs(10);
+pub(super) const SETTLED: Duration = Duration::from_secs(10);
 
 /// Longer than the longest time between two rounds of anti-entropy.
 const PATIENCE: Duration = Duration::from_mins(2);
 
 pub(super) struct Rig {
     /// The group as the peer under test has it.
-    peer: Group,
-    member: Group,
+    pub(super) peer: Group,
+    pub(super) member: Group,
 }
 
 struct Tap(Route, mpsc::UnboundedSender<Event>);
 
 impl Rig {
-    /// The simulator's clock starts at the time of the vectors.
+    /// The simulator's clock starts at the time of the vectors, and their peer is the founder.
     pub(super) fn run<T>(v: &Vectors, check: impl AsyncFnOnce(&Self) -> Result<T>) -> Result<T> {
-        let text = v.text("group_text")?;
+        let rules = Rules { founder: Some(v.peer()?.id().clone()), ..Rules::default() };
+        let join = Join::text(v.text("group_text")?).rules(rules);
         Sim::run(0, async |sim| {
             let (peer, member) = (sim.node("peer").await, sim.node("member").await);
-            let seeded = Join::text(text).seed(sim.endpoint("peer"));
-            let rig = Self { peer: peer.join(Join::text(text)).await?, member: member.join(seeded).await? };
+            let seeded = join.clone().seed(sim.endpoint("peer"));
+            let rig = Self { peer: peer.join(join).await?, member: member.join(seeded).await? };
             rig.member.admitted(SETTLED).await?;
             check(&rig).await
         })
@@ -60,7 +61,7 @@ impl Rig {
         self.member.local().id()
     }
 
-    async fn publish(&self, stream: &str, items: Vec<Bytes>) {
+    pub(super) async fn publish(&self, stream: &str, items: Vec<Bytes>) {
         self.member.publish(stream, items);
         sleep(SETTLED).await;
     }

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use agentspaces::identity::verify;
 use agentspaces::space::{Clause, Replica};
 use agentspaces::store::MemoryStore;
 use agentspaces::wire::payload::{self, Value};
-use agentspaces::wire::space::{Claim, Delta, JoinTicket, Record, SpaceCredential, State};
-use agentspaces::wire::{Bytes, GroupId, Millis, Wire, double_text};
+use agentspaces::wire::space::{Claim, Delta, Dot, JoinTicket, Record, SpaceCredential, State};
+use agentspaces::wire::{Bytes, GroupId, Kept, Millis, Wire, double_text};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -99,10 +98,14 @@ fn signed(v: &Vectors, name: &str) -> Result<bool> {
     Ok(true)
 }
 
+/// Has a replica accept a record in its first state.
 fn record_of<T: Wire>(v: &Vectors, name: &str) -> Result<()> {
-    let record: Record = v.decode(name)?;
-    ensure!(verify(v.peer()?.public_key(), &record.signed_bytes(), &record.signature), "its signature does not hold");
-    let payload = record.payload.context("no payload")?;
+    let (record, peer) = (v.decode::<Record>(name)?, v.peer()?);
+    let (adds, lease_stamp) = (vec![Dot { replica: peer.id().clone(), counter: 1 }], record.issued.clone());
+    let first = State { adds, lease_stamp, lease: record.lease.clone(), record, ..state(v, "_cbor")? };
+    let first = Kept::new(State { signature: peer.sign(&first.signed_bytes()), ..first });
+    replica_after(v, &[Delta::encode(Some(&first), None)])??;
+    let payload = first.record.payload.clone().context("no payload")?;
     ensure!(T::from_bytes(&payload)?.to_bytes() == payload, "its payload is built differently");
     Ok(())
 }

@@ -1,18 +1,23 @@
 //! Generates the project's own vectors, from its own test keys.
 
 mod discovery;
+mod keys;
 mod packs;
 mod peering;
 mod pipes;
+mod sessions;
 mod space;
 mod tasks;
+mod trials;
 
 use std::path::Path;
 
 use agentspaces::identity::Identity;
+use agentspaces::node::StdRng;
 use agentspaces::wire::message::Message;
 use agentspaces::wire::{AgentId, Envelope, GroupId, Millis, Stamp, Timestamp, Wire, sha256};
 use anyhow::{Result, ensure};
+use rand::SeedableRng;
 use serde_json::{Map, Value, json};
 
 /// 2027-01-01T00:00:00Z.
@@ -31,7 +36,7 @@ struct Kit {
 }
 
 pub(crate) fn generate() -> Result<String> {
-    let key = |label: &str| Identity::from_seed(&sha256(format!("agentspaces golden {label}").as_bytes()));
+    let key = |label: &str| Identity::from_seed(&secret(label));
     let (peer, group) = (key("peer"), GroupId::of(GROUP_TEXT.as_bytes()));
     let agent = peer.id().agent("scribe")?;
     let mut kit = Kit { peer, agent_key: key("agent"), other: key("other"), group, agent, vectors: Map::new() };
@@ -41,6 +46,9 @@ pub(crate) fn generate() -> Result<String> {
     pipes::add(&mut kit)?;
     packs::add(&mut kit)?;
     discovery::add(&mut kit);
+    keys::add(&mut kit)?;
+    sessions::add(&mut kit)?;
+    trials::add(&mut kit)?;
     Ok(serde_json::to_string_pretty(&kit.vectors)? + "\n")
 }
 
@@ -85,6 +93,14 @@ impl Kit {
     fn stamp(&self) -> Stamp {
         Stamp { millis: NOW, counter: 7, node: self.peer.id().clone().into() }
     }
+}
+
+fn secret(label: &str) -> [u8; 32] {
+    sha256(format!("agentspaces golden {label}").as_bytes())
+}
+
+fn rng(label: &str) -> StdRng {
+    StdRng::from_seed(secret(label))
 }
 
 fn hex_of(value: &impl Wire) -> String {

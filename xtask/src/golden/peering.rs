@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agentspaces::identity::verify_founding;
-use agentspaces::node::{Contact, Credential, Invitation, StdRng, Ticket};
+use agentspaces::node::{Contact, Credential, Invitation, Ticket};
 use agentspaces::wire::ad::*;
 use agentspaces::wire::message::*;
 use agentspaces::wire::{
@@ -11,9 +11,8 @@ use agentspaces::wire::{
 };
 use anyhow::Result;
 use as_gossip::BUNDLES;
-use rand::SeedableRng;
 
-use super::{GROUP_TEXT, Kit, NOW, flipped, now};
+use super::{GROUP_TEXT, Kit, NOW, flipped, now, rng};
 
 /// An advertisement of the kit's peer.
 macro_rules! ad {
@@ -59,10 +58,11 @@ fn founding(kit: &mut Kit) -> Result<SignedGroupAd> {
 
     let contacts =
         vec![Contact { peer: Some(kit.peer.id().clone()), endpoints: vec!["tls://127.0.0.1:7460".parse()?] }];
-    let (founding, mut rng) =
-        (verify_founding(signed.clone())?.into(), StdRng::from_seed(sha256(b"agentspaces golden invite")));
-    let ticket = Ticket::issue(&kit.peer, &founding, contacts, Invitation::default(), NOW, &mut rng)?;
+    let founding = verify_founding(signed.clone())?.into();
+    let ticket = Ticket::issue(&kit.peer, &founding, contacts, Invitation::default(), NOW, &mut rng("invite"))?;
     kit.json("ticket", ticket.to_string());
+    kit.json("ticket_sealed", ticket.clone().sealed(true).to_string());
+    kit.bytes("join_candidate_pkcs8", kit.other.to_pkcs8());
     kit.json("join_candidate", candidate.to_string());
     kit.json("join_credential_founder", Credential::issue(&kit.peer, &group, &candidate).to_string());
     kit.json("join_credential_delegated", ticket.credential(&candidate).to_string());

@@ -61,6 +61,8 @@ fn sync(kit: &mut Kit, state: &State) {
 
     kit.frame("sync_ask", &ask(true, Some(-2), None));
     kit.frame("sync_answer", &Message::pipe(ANSWER_PIPE, &Answer { open: open.open.clone(), ..sent.clone() }));
+    let rules = Some([(SPACE.into(), content_id(format!("CREDENTIAL\n{}", kit.peer.id()).as_bytes()))].into());
+    kit.frame("sync_rules", &Message::pipe(ANSWER_PIPE, &Answer { rules, ..sent.clone() }));
     kit.frame("sync_lone", &Message::pipe(ANSWER_PIPE, &Answer { lone: Some(3), ..Answer::default() }));
     kit.frame("sync_copied", &Message::pipe(ASK_PIPE, &copied));
     for (name, ask, answer) in [
