@@ -54,8 +54,10 @@ impl Grants {
 impl Authorizer for Grants {
     fn permits(&self, subject: &Subject<'_>, operation: Operation, scope: &str, _: Millis) -> bool {
         let lists = self.lists(operation, scope);
+        // A key that a peer gets for itself serves all its agents, so a grant to one of them is not enough.
+        let whole = subject.agent.is_none() && matches!(operation, Operation::KeyHolder | Operation::KeyRotate);
         operation != Operation::KeyRotate && lists.clone().next().is_none()
-            || lists.flatten().any(|name| subject.is_named(name))
+            || lists.flatten().any(|name| subject.is_named(name) && !(whole && name.contains('/')))
     }
 
     fn names_agents(&self, operation: Operation, scope: &str) -> bool {

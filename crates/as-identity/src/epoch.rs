@@ -5,6 +5,8 @@ use rand::{CryptoRng, RngExt};
 
 use crate::{ContentKey, Identity, owns, verify};
 
+pub(crate) type Rank = [[u8; 32]; 2];
+
 /// A content key and its place among a group's keys.
 #[derive(Debug, Clone)]
 pub struct Epoch {
@@ -68,7 +70,7 @@ impl Epoch {
     }
 
     /// Of several keys with one number, writers use the one whose rank is lowest.
-    pub(crate) fn rank(&self) -> [[u8; 32]; 2] {
+    pub(crate) fn rank(&self) -> Rank {
         let rotator =
             sha256(format!("{}|{}", self.number, self.rotator.as_ref().map_or("", PeerId::as_str)).as_bytes());
         // A rotator that is back from an old disk may mint a number again.

@@ -7,6 +7,7 @@ use as_wire::{Bytes, EntryId, Millis, PeerId, SpaceId, Timestamp, Wire, multibas
 use parking_lot::RwLock;
 
 use crate::cipher::derive;
+use crate::epoch::Rank;
 use crate::{ContentKey, Epoch};
 
 /// The most epochs in a ring. None is ever dropped, since an entry under any of them may still be live.
@@ -26,7 +27,7 @@ pub struct KeyRing {
 #[derive(Debug, Default)]
 struct State {
     /// By number and rank, each with how many payloads are known to be sealed under it.
-    epochs: BTreeMap<(i64, [[u8; 32]; 2]), (Epoch, AtomicU64)>,
+    epochs: BTreeMap<(i64, Rank), (Epoch, AtomicU64)>,
     /// The newest epoch that a rotator has announced, and its cutover.
     announced: Option<(i64, Millis)>,
 }
@@ -187,6 +188,9 @@ impl KeyRing {
     pub fn import(&self, bytes: &Bytes) -> Result<(), as_wire::Error> {
         self.require();
         for StoredEpoch { number, rotator, cutover, proof, key, uses } in Vec::from_bytes(bytes)? {
+            if number < 0 {
+                return Err(as_wire::Error::Invalid("epoch"));
+            }
             self.install(Epoch { number, rotator, cutover, proof, key: ContentKey::new(key) });
             self.note_uses(number, uses.cast_unsigned());
         }

@@ -191,9 +191,16 @@ impl Membership {
         if known.is_none() && self.members.len() >= MAX_MEMBERS {
             return Err(Refusal::Full);
         }
-        if known.is_none_or(|member| member.ad.hints != ad.hints) {
+        // A validator's answer can change with time alone, as when a token expires.
+        if self.admission.validator.is_some() || known.is_none_or(|member| member.ad.hints != ad.hints) {
             let listed = self.contacts.iter().any(|contact| contact.peer.as_ref() == Some(&peer));
-            self.admission.judge(&self.founding, &ad, listed || !first_hand, now.wall, &mut self.actions)?;
+            let judged = self.admission.judge(&self.founding, &ad, listed || !first_hand, now.wall, &mut self.actions);
+            if let Err(refusal) = judged {
+                if refusal == Refusal::Policy && known.is_some() {
+                    self.remove(peer, now);
+                }
+                return Err(refusal);
+            }
         }
 
         let (joined, linked) = (known.is_none(), known.is_some_and(|member| member.linked));

@@ -121,7 +121,11 @@ impl Guard {
                 let renewed = files::ticket(&path).and_then(|ticket| {
                     let new =
                         std::mem::replace(&mut last, ticket.hash()) != last && ticket.expires() >= group.local().wall();
-                    if new { Ok(group.renew(ticket)?) } else { Ok(()) }
+                    if new {
+                        group.renew(ticket)?;
+                        group.local().notice(format!("going by the new ticket in {}", path.display()));
+                    }
+                    Ok(())
                 });
                 // A file that is gone has served its purpose.
                 renewed

@@ -42,6 +42,10 @@ impl Hosted {
             self.judge
                 .local
                 .notice(format!("granting nothing to {from}, which may not take from space {:?}", self.name));
+            // Its takers end at their timeouts only once they are told that there is nothing.
+            let nothing =
+                Supply { space: self.name.to_string(), serial: 0, answers: Some(demand.serial), grants: Vec::new() };
+            self.outbox.extend(demand.ask.then(|| (from.clone(), Message::pipe(SUPPLY_PIPE, &nothing))));
             return Ok(());
         }
         let missed = demand.returned.iter().filter(|returned| returned.why == Why::Missed);

@@ -1,5 +1,6 @@
 //! Spaces through their public API: on one peer, and on several in the simulator.
 
+mod admission;
 mod batched;
 mod crdt;
 mod faults;
@@ -8,7 +9,9 @@ mod layout;
 mod lifecycle;
 mod one_peer;
 mod replication;
+mod revocation;
 mod scheduling;
+mod sealing;
 mod working;
 
 use std::ops::Deref;
@@ -16,7 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use as_node::{Config, Group, Join, Node};
+use as_node::{Config, Group, Join, Node, Rules};
 use as_sim::Sim;
 use as_space::{Draft, EntryId, Job, Settings, Space, SpaceSettings, Spaces, Template, WorkOptions};
 use serde::{Deserialize, Serialize};
@@ -54,9 +57,21 @@ impl Peer {
     }
 
     async fn start_with(sim: &Sim, host: &str, config: Config, settings: Settings) -> Self {
+        Self::start_under(sim, host, config, settings, Rules::default()).await
+    }
+
+    /// In a group whose founder is host `a`.
+    async fn ruled(sim: &Sim, host: &str, settings: Settings, rules: Rules) -> Self {
+        let rules = Rules { founder: Some(id(sim, "a")), ..rules };
+        let peer = Self::start_under(sim, host, listening(sim, host), settings, rules).await;
+        tokio::time::sleep(5 * SECOND).await;
+        peer
+    }
+
+    async fn start_under(sim: &Sim, host: &str, config: Config, settings: Settings, rules: Rules) -> Self {
         let node = sim.node_with(host, config).await;
         let join = if host == "a" { Join::text("g") } else { Join::text("g").seed(sim.endpoint("a")) };
-        let group = node.join(join).await.unwrap();
+        let group = node.join(join.rules(rules)).await.unwrap();
         let spaces = Spaces::start(&group, settings).unwrap();
         Self { space: spaces.open("work").unwrap(), node, group, spaces, host: host.into() }
     }
@@ -95,6 +110,13 @@ impl Peer {
         self.read_all(&Template::new(), usize::MAX).await.unwrap().into_iter().map(|found| found.entry).collect()
     }
 
+    /// The numbers of the live tasks here, sorted.
+    async fn live(&self) -> Vec<u32> {
+        let mut numbers: Vec<_> = self.all::<Task>().await.iter().map(|task| task.number).collect();
+        numbers.sort_unstable();
+        numbers
+    }
+
     /// The numbers of the results here, sorted.
     async fn done(&self) -> Vec<u32> {
         let mut numbers: Vec<_> = self.all::<Done>().await.iter().map(|done| done.number).collect();
@@ -109,6 +131,10 @@ impl Deref for Peer {
     fn deref(&self) -> &Space {
         &self.space
     }
+}
+
+fn id(sim: &Sim, host: &str) -> as_wire::PeerId {
+    sim.identity(host).id().clone()
 }
 
 fn tasks() -> Template<Task> {

@@ -1,12 +1,15 @@
 //! The command, on real processes and sockets.
 
+mod authority;
 mod faults;
 mod fleet;
 mod input;
+mod profiles;
 mod scheduling;
 mod starting;
 mod steering;
 mod streaming;
+mod trust;
 mod visiting;
 mod working;
 
@@ -46,6 +49,23 @@ impl Home {
 
     fn file(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
+    }
+
+    /// A home whose `aspace.toml` has these settings.
+    fn with(settings: &str) -> Self {
+        let home = Self::new();
+        home.configure(settings);
+        home
+    }
+
+    fn configure(&self, settings: &str) {
+        std::fs::create_dir_all(self.file("home")).unwrap();
+        std::fs::write(self.file("home/aspace.toml"), settings).unwrap();
+    }
+
+    /// The `peer`, `key` or `did` of its identity.
+    fn id(&self, form: &str) -> String {
+        values(&self.ok("id"))[0][form].as_str().unwrap().into()
     }
 
     fn command(&self, line: &str) -> Command {
@@ -181,6 +201,14 @@ fn three() -> ([Home; 3], [Up; 3]) {
     let peers = [homes[0].up(""), homes[1].join(&homes[0]), homes[2].join(&homes[0])];
     homes.iter().for_each(|home| home.wait_for_links(2));
     (homes, peers)
+}
+
+/// The main job: one peer posts a batch, another works through it, and the first reads the results.
+fn run_job(poster: &Home, worker: &Home, batch: &str) {
+    let posted = poster.feed(&format!("write jobs Task --batch {batch}"), numbers(0..20));
+    assert!(posted.ok, "{posted:?}");
+    worker.ok("work jobs Task --produces Done --jobs 4 --max-tasks 20 -- cat");
+    assert_eq!(poster.ok(&format!("results jobs --batch {batch}")), numbers(0..20));
 }
 
 fn numbers(range: std::ops::Range<u32>) -> String {

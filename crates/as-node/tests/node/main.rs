@@ -1,5 +1,7 @@
 //! The real driver, in the simulator.
 
+mod trust;
+
 use std::sync::Arc;
 use std::time::Duration;
 

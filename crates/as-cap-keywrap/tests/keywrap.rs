@@ -1,0 +1,164 @@
+//! Handing out and rotating content keys, in the simulator.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use as_auth::Grants;
+use as_cap::Capabilities;
+use as_cap_keywrap::*;
+use as_discovery::Discovery;
+use as_identity::revocation::Reason;
+use as_identity::{Epoch, Operation};
+use as_node::{Group, Join, Node, Rules};
+use as_sim::Sim;
+use as_space::{Draft, Settings, Space, Spaces, Template, Value};
+use as_wire::ad::CapabilityAd;
+use tokio::time::sleep;
+
+const SOON: Duration = Duration::from_secs(10);
+const MINUTE: Duration = Duration::from_mins(1);
+
+/// A peer of a sealed group whose founder is host `a`.
+struct Peer {
+    _node: Node,
+    group: Group,
+    discovery: Discovery,
+    capabilities: Capabilities,
+    keys: Keys,
+    space: Space,
+}
+
+impl Peer {
+    async fn start(sim: &Sim, host: &str) -> Self {
+        Self::start_with(sim, host, &Grants::default(), Rotation::default()).await
+    }
+
+    async fn start_with(sim: &Sim, host: &str, grants: &Grants, rotation: Rotation) -> Self {
+        let (node, founder) = (sim.node(host).await, Some(sim.identity("a").id().clone()));
+        let rules = Rules { founder, sealed: true, authorizer: Some(Arc::new(grants.clone())), ..Rules::default() };
+        let seeds = ["a", "b"].into_iter().take_while(|&seed| seed != host).map(|seed| sim.endpoint(seed));
+        let group = node.join(seeds.fold(Join::text("g"), Join::seed).rules(rules)).await.unwrap();
+        let discovery = Discovery::start(&group);
+        let (capabilities, provider) = (Capabilities::new(discovery.clone(), None), KeyWrap::new(&group, rotation));
+        let (keys, space) = (provider.keys(), Spaces::start(&group, Settings::default()).unwrap().open("s").unwrap());
+        capabilities.register(provider).unwrap();
+        sleep(SOON).await;
+        Self { _node: node, group, discovery, capabilities, keys, space }
+    }
+
+    fn epochs(&self) -> Vec<i64> {
+        self.group.trust().keys().epochs().iter().map(|epoch| epoch.number).collect()
+    }
+
+    async fn post(&self) {
+        self.space.write_draft(Draft::named("test.Note#v1", &Value::Text("note".into())).unwrap()).await.unwrap();
+    }
+
+    /// The epoch of each note that it can read.
+    async fn notes(&self) -> Vec<i64> {
+        let found = self.space.read_all(&Template::named("test.Note#v1"), 1000).await.unwrap();
+        let mut epochs: Vec<_> = found.iter().filter_map(|note| note.key_epoch).collect();
+        epochs.sort_unstable();
+        epochs
+    }
+}
+
+#[test]
+fn a_revocation_rotates_the_key_and_the_others_read_on_without_the_founder() {
+    Sim::run(1, async |sim| {
+        let (a, b, c) = (Peer::start(sim, "a").await, Peer::start(sim, "b").await, Peer::start(sim, "c").await);
+        c.post().await;
+        sleep(SOON).await;
+        a.group.revoke_peer(c.group.local().id(), Reason::PrivilegeWithdrawn, None).await.unwrap();
+        sleep(SOON).await;
+        let offers = b.discovery.find::<CapabilityAd>(|_| true).await;
+        assert!(offers.len() == 2 && offers.iter().all(|ad| ad.issuer != *c.group.local().id()));
+        b.post().await;
+        sleep(SOON).await;
+        drop(a);
+        let late = Peer::start(sim, "d").await;
+        assert_eq!([b.notes().await, late.notes().await, c.notes().await], [vec![1, 2], vec![1, 2], vec![1]]);
+        assert_eq!(c.epochs(), [1]);
+
+        let a = Peer::start(sim, "a").await;
+        sleep(MINUTE).await;
+        assert_eq!(a.epochs(), [1, 2], "a restart is no reason to rotate");
+    });
+}
+
+#[test]
+fn a_founder_back_with_only_its_identity_reads_on_under_the_members_keys() {
+    Sim::run(2, async |sim| {
+        let blank = sim.image("a");
+        let (a, b) = (Peer::start(sim, "a").await, Peer::start(sim, "b").await);
+        a.post().await;
+        assert_eq!(a.keys.rotate(Duration::ZERO).await, Ok(2));
+        assert_eq!(b.keys.rotate(Duration::ZERO).await, Err(Error::NotRotator));
+        sleep(SOON).await;
+        drop(a);
+        sim.restore("a", &blank);
+        let a = Peer::start(sim, "a").await;
+        sleep(3 * MINUTE).await;
+        a.post().await;
+        sleep(SOON).await;
+        assert_eq!([a.notes().await, b.notes().await], [[1, 2], [1, 2]]);
+    });
+}
+
+#[test]
+fn keys_go_only_to_the_peers_and_agents_that_are_granted_them() {
+    Sim::run(3, async |sim| {
+        let [b, c] = ["b", "c"].map(|host| sim.identity(host).id().to_string());
+        let grants = Grants::default().grant(Operation::KeyHolder, None, &b).grant(
+            Operation::KeyHolder,
+            None,
+            &format!("{c}/reader"),
+        );
+        let start = async |host| Peer::start_with(sim, host, &grants, Rotation::default()).await;
+        let (_a, b, c) = (start("a").await, start("b").await, start("c").await);
+        b.post().await;
+        sleep(MINUTE).await;
+        assert_eq!((b.notes().await, c.epochs()), (vec![1], vec![]));
+
+        let holder = c.capabilities.find::<Holder>(SOON).await.remove(0);
+        let key = |name| c.group.trust().agent_key(c.space.as_agent(name).unwrap().agent());
+        assert_eq!(holder.keys_for(&key("reader")).await.map(|ring| ring.holds(1)), Ok(true));
+        assert_eq!(holder.keys_for(&key("other")).await.err(), Some(Error::Denied));
+        assert!(c.epochs().is_empty());
+    });
+}
+
+#[test]
+fn a_key_minted_without_the_grant_is_taken_up_by_nobody() {
+    Sim::run(4, async |sim| {
+        let grants = Grants::default().grant(Operation::KeyRotate, None, sim.identity("b").id().as_str());
+        let start = async |host| Peer::start_with(sim, host, &grants, Rotation::default()).await;
+        let (a, b, c) = (start("a").await, start("b").await, start("c").await);
+        assert_eq!(b.keys.rotate(Duration::ZERO).await, Ok(2));
+        sleep(SOON).await;
+        let local = c.group.local();
+        let own = local.random(|rng| Epoch::mint(local.identity(), c.group.id(), 3, local.wall(), rng));
+        c.group.install_keys(vec![own]).await.unwrap();
+        sleep(MINUTE).await;
+        a.post().await;
+        assert_eq!([a.epochs(), b.epochs(), a.notes().await], [vec![1, 2], vec![1, 2], vec![2]]);
+    });
+}
+
+#[test]
+fn a_key_is_replaced_when_it_has_sealed_enough_or_grown_old() {
+    Sim::run(5, async |sim| {
+        let (grants, rotation) =
+            (Grants::default(), Rotation { every: 60 * MINUTE, after_seals: 20, ..Rotation::default() });
+        let (a, b) = (Peer::start_with(sim, "a", &grants, rotation).await, Peer::start(sim, "b").await);
+        for _ in 0..25 {
+            b.post().await;
+        }
+        sleep(MINUTE).await;
+        b.post().await;
+        sleep(SOON).await;
+        assert_eq!((a.notes().await.len(), a.notes().await.last()), (26, Some(&2)));
+        sleep(61 * MINUTE).await;
+        assert_eq!(b.epochs(), [1, 2, 3]);
+    });
+}
