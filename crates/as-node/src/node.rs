@@ -94,7 +94,7 @@ impl Node {
             Some(seat) => seat,
             None => {
                 let founding = self.founding(&join).await?;
-                let order = Seat::load_all(&*store)?.last().map_or(0, |newest| newest.order + 1);
+                let order = Seat::load_all(&*store)?.last().map_or(0, |newest| newest.order.saturating_add(1));
                 Seat { founding, credential: None, ticket: None, contacts: Vec::new(), order }
             }
         };

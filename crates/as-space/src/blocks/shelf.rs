@@ -12,6 +12,8 @@ use as_wire::{Bytes, GroupId, Wire};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::MAX_BLOCK_BYTES;
+
 pub(super) const PART_BYTES: usize = 256 << 10;
 /// How long a block is kept with no entry that names it, since it is stored before its entry is written.
 const UNCLAIMED: Duration = Duration::from_hours(1);
@@ -37,6 +39,7 @@ impl Shelf {
         for pair in store.scan(prefix.as_bytes()) {
             let (key, value) = pair?;
             let length = i64::from_bytes(&value).map_err(|error| as_store::Error::Damaged(error.to_string()))?;
+            let length = if length.unsigned_abs() > MAX_BLOCK_BYTES as u64 { 0 } else { length };
             shelf.edit(&String::from_utf8_lossy(&key[prefix.len()..]), |block| block.length = length);
         }
         Ok(shelf)

@@ -57,7 +57,8 @@ pub(super) enum Due {
 
 impl Acks {
     pub(super) fn load(group: Group, store: Arc<dyn Store>) -> Result<Self, Error> {
-        let saved = store.get(key(&group).as_bytes())?.and_then(|bytes| i64::from_bytes(&bytes).ok()).unwrap_or(0);
+        let saved = store.get(key(&group).as_bytes())?.and_then(|bytes| i64::from_bytes(&bytes).ok());
+        let saved = saved.unwrap_or(0).clamp(0, i64::MAX / 2);
         let (last_token, writes, due, staged, flushes, copied) = Default::default();
         Ok(Self { group, store, last_token, writes, due, staged, flushes, lone: saved, copied, saved })
     }

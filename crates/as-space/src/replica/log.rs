@@ -77,7 +77,8 @@ impl Shelf {
             let (key, value) = pair?;
             let (number, name) =
                 key[self.prefix.len()..].split_first_chunk().ok_or_else(|| damaged("its key is short"))?;
-            let number = u64::from_be_bytes(*number);
+            let number = Some(u64::from_be_bytes(*number)).filter(|number| (1..1 << 40).contains(number));
+            let number = number.ok_or_else(|| damaged("its number does not fit a place"))?;
             self.last_number.fetch_max(number, Ordering::Relaxed);
             Ok((str::from_utf8(name).map_err(damaged)?.into(), number, Pack::parse(value).map_err(damaged)?))
         })

@@ -73,7 +73,7 @@ impl Engine {
                 None => batch.remove(&self.keyspace, key.clone()),
             }
         }
-        self.flushes += 1;
+        self.flushes = self.flushes.saturating_add(1);
         batch.insert(&self.keyspace, FLUSHES_KEY, self.flushes.to_le_bytes());
         match self.wait_for_worker().and_then(|()| batch.commit()) {
             Err(fjall::Error::Poisoned) => error::catch_panic(|| self.repeat_worker_failure()),

@@ -56,7 +56,8 @@ impl Vital {
         };
         let mut vital = Self { flushes: bytes.try_get_u64_le().ok()?, pairs: BTreeMap::new() };
         while !bytes.is_empty() {
-            vital.pairs.insert(field(&mut bytes)?, field(&mut bytes)?);
+            let key = field(&mut bytes).filter(|key| key.starts_with(VITAL.as_bytes()))?;
+            vital.pairs.insert(key, field(&mut bytes)?);
         }
         Some(vital)
     }
