@@ -3,6 +3,7 @@
 mod bench;
 mod chaos;
 mod conform;
+mod fuzz;
 mod golden;
 mod layers;
 mod sim;
@@ -34,6 +35,8 @@ enum Task {
         #[arg(long, value_name = "FILE")]
         vectors: Option<PathBuf>,
     },
+    /// Feed the parsers mutated input under libFuzzer
+    Fuzz(fuzz::Options),
     /// Write golden/wire-v3.json again
     Golden,
     /// Run simulated fleets through seeded faults, and check what they promise
@@ -51,6 +54,7 @@ fn main() -> Result<()> {
         Task::Conform { vectors: None } => {
             golden::check_unchanged(&own_vectors).and_then(|()| conform::run(&own_vectors))
         }
+        Task::Fuzz(options) => fuzz::run(options),
         Task::Golden => Ok(std::fs::write(own_vectors, golden::generate()?)?),
         Task::Sim(options) => sim::run(&options),
         Task::Bench(options) => bench::run(options),
