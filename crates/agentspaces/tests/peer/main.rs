@@ -1,6 +1,7 @@
 //! Whole peers on real sockets and disks.
 
 mod foreign;
+mod strangers;
 
 use std::time::Duration;
 

@@ -17,6 +17,11 @@ use crate::{Dropped, Local};
 const MAX_HANDSHAKES: usize = 256;
 const CALL_BURST: u32 = 128;
 const CALLS_PER_SECOND: u32 = 500;
+/// How many frames of all strangers together are verified.
+const FRAMES_PER_SECOND: u32 = 2_000;
+/// How many of those may come after a link's first. Callers' introductions then never queue behind the rest.
+const LATER_FRAMES_PER_SECOND: u32 = 200;
+const FRAME_BURST: u32 = 500;
 const PAUSE: Duration = Duration::from_millis(4);
 
 /// A rate that its users wait their turn for.
@@ -34,6 +39,18 @@ impl Pace {
             (_, waited) = (sleep(PAUSE).await, true);
         }
         waited
+    }
+}
+
+/// The paces that all strangers' frames share.
+pub(super) struct Strangers {
+    pub(super) all: Pace,
+    pub(super) later: Pace,
+}
+
+impl Strangers {
+    pub(super) fn new() -> Self {
+        Self { all: Pace::new(FRAME_BURST, FRAMES_PER_SECOND), later: Pace::new(FRAME_BURST, LATER_FRAMES_PER_SECOND) }
     }
 }
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::callers::Pace;
+use super::callers::{Pace, Strangers};
 use crate::listen::Transports;
 use crate::protocol::Escort;
 use crate::{Dropped, Local, Trouble};
@@ -96,7 +96,7 @@ pub(super) struct LinkTask {
     pub(super) session: SessionSlot,
     pub(super) accepts_bare: bool,
     /// What all strangers share, if the far end is one.
-    pub(super) stranger: Option<Arc<Pace>>,
+    pub(super) stranger: Option<Arc<Strangers>>,
 }
 
 /// The receiving half of a [`LinkTask`].
@@ -144,10 +144,10 @@ impl LinkTask {
 }
 
 impl Reading {
-    async fn run(&mut self, mut reader: Box<dyn FrameReader>, stranger: Option<Arc<Pace>>) -> Option<()> {
-        if let Some(pace) = stranger {
+    async fn run(&mut self, mut reader: Box<dyn FrameReader>, stranger: Option<Arc<Strangers>>) -> Option<()> {
+        if let Some(strangers) = stranger {
             reader.limit(STRANGER_FRAME_BYTES);
-            let rest = self.vet(&mut *reader, &pace).await?;
+            let rest = self.vet(&mut *reader, &strangers).await?;
             reader.limit(MAX_FRAME_BYTES);
             self.deliver(self.decode(&rest), None).await;
         }
@@ -162,8 +162,8 @@ impl Reading {
     }
 
     /// Reads a little at a time until the far end is a member, and gives what has come after that.
-    async fn vet(&mut self, reader: &mut dyn FrameReader, pace: &Pace) -> Option<Vec<Bytes>> {
-        let mut allowance = STRANGER_BYTES;
+    async fn vet(&mut self, reader: &mut dyn FrameReader, strangers: &Strangers) -> Option<Vec<Bytes>> {
+        let (mut allowance, mut heard) = (STRANGER_BYTES, 0);
         loop {
             let frames = self.next(reader).await?;
             let mut batches = frames.chunks(STRANGER_BATCH);
@@ -171,7 +171,11 @@ impl Reading {
                 allowance = allowance.checked_sub(batch.iter().map(|frame| frame.len().max(LEAST_BYTES)).sum())?;
                 let (decoded, (verdict, member)) = (self.decode(batch), oneshot::channel());
                 if !decoded.is_empty() {
-                    pace.wait(decoded.len(), &self.local).await;
+                    if heard >= STRANGER_BATCH {
+                        strangers.later.wait(decoded.len(), &self.local).await;
+                    }
+                    strangers.all.wait(decoded.len(), &self.local).await;
+                    heard += decoded.len();
                     self.deliver(decoded, Some(verdict)).await;
                     if member.await == Ok(true) {
                         return Some(batches.flatten().cloned().collect());

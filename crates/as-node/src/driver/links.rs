@@ -14,7 +14,7 @@ use as_wire::{Bytes, Envelope, GroupId, MAX_FRAME_BYTES, Millis, PeerId, VERSION
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::callers::{Pace, accept};
+use super::callers::{Strangers, accept};
 use super::link::{Input, LinkId, LinkTask, Outgoing, Proof, SessionSlot};
 use crate::listen::Transports;
 use crate::protocol::Escort;
@@ -27,8 +27,6 @@ const STRANGER_QUEUE_BYTES: usize = 64 << 10;
 /// How long such a link stays open, and how many may.
 const STRANGER_TTL: Millis = 30_000;
 const MAX_STRANGERS: usize = 256;
-/// How many frames of all strangers together are verified.
-const STRANGER_FRAMES_PER_SECOND: u32 = 2_000;
 /// Traffic for a member that could not be dialled is dropped for this long.
 const REDIAL_PAUSE: Millis = 1_000;
 
@@ -36,7 +34,7 @@ pub(super) struct Links {
     local: Arc<Local>,
     transports: Transports,
     frames: Frames,
-    strangers: Arc<Pace>,
+    strangers: Arc<Strangers>,
     inputs: mpsc::Sender<Input>,
     last_id: u64,
     links: BTreeMap<LinkId, Entry>,
@@ -82,7 +80,7 @@ impl Links {
     ) -> Self {
         let listeners = listeners.into_iter().map(|listener| accept(listener, inputs.clone(), local.clone())).collect();
         let (links, peers, dialled_at, changes, tasks) = Default::default();
-        let strangers = Arc::new(Pace::new(STRANGER_FRAMES_PER_SECOND / 4, STRANGER_FRAMES_PER_SECOND));
+        let strangers = Arc::new(Strangers::new());
         Self {
             local,
             transports,
