@@ -13,6 +13,7 @@ use super::load::{Load, Shape, within};
 use super::member::Setup;
 use super::probe::{Probe, most};
 use super::report::{Report, Target};
+use super::safeguards::{Canary, secure};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -24,6 +25,9 @@ pub(super) struct Options {
     /// Leave out what Ed25519 alone allows, which single signing is compared with
     #[arg(long)]
     no_floor: bool,
+    /// Use agent keys, grants and a content key
+    #[arg(long)]
+    secured: bool,
 }
 
 /// What another benchmark reads of this one's figures, or of a rival's.
@@ -34,16 +38,20 @@ pub(super) struct Figures {
     pub(super) other_cores_busy: Option<f64>,
 }
 
-pub(super) async fn run(Options { shape, secs, no_floor }: Options, dir: &Path, report: &mut Report) -> Result<()> {
+pub(super) async fn run(options: Options, dir: &Path, report: &mut Report) -> Result<()> {
+    let Options { shape, secs, no_floor, secured } = options;
     let Shape { signing, window, payload, peers, workers, spaces, lease } = shape;
     let settings = json!({
         "system": "agentspaces", "signing": signing, "window": window, "payload": payload, "peers": peers,
         "workers": workers.unwrap_or(peers - 1), "spaces": spaces, "lease_s": lease.map(|it| it.as_secs_f64()), "secs": secs,
+        "secured": secured.then_some(true),
     });
     report.begin("cycle", settings);
     let floor = (signing == Signing::Single && !no_floor).then(Floor::measure).transpose()?;
 
-    let load = Load::start(shape, Setup::founder(dir, signing)).await?;
+    let setup = Setup::founder(dir, signing);
+    let setup = if secured { secure(setup, peers)? } else { setup };
+    let load = Load::start(shape, setup.clone()).await?;
     let probes = load.probes()?;
     let cpu = || probes.iter().map(Probe::cpu_secs).collect::<Result<Vec<_>>>();
     let (cpu_before, mut peaks, mut marks) = (cpu()?, Vec::new(), vec![(Instant::now(), load.cycles())]);
@@ -53,7 +61,9 @@ pub(super) async fn run(Options { shape, secs, no_floor }: Options, dir: &Path, 
         peaks.push(most(&probes, Probe::take_peak_mib)?);
     }
     let (cycles, cpu_after) = ((marks[10].1 - marks[0].1) as f64, cpu()?);
+    let canary = if secured { Some(Canary::write(&load.peer, &setup).await?) } else { None };
     let tally = load.finish().await?;
+    canary.iter().try_for_each(Canary::check)?;
     ensure!(cycles > 0.0, "no cycle completed");
 
     let rate =

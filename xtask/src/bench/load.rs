@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use agentspaces::space::{EntryId, Signing};
-use agentspaces::{Outcome, Peer, Space, Value};
+use agentspaces::{Outcome, Peer, Security, Space, Value};
 use anyhow::{Result, bail, ensure};
 use clap::builder::RangedU64ValueParser;
 use tokio::task::JoinSet;
@@ -17,6 +17,7 @@ use super::PATIENCE;
 use super::member::{Member, Setup};
 use super::orders::Order;
 use super::probe::Probe;
+use super::safeguards::follows;
 use super::workload::{RESULT, TASK, answer, draft, noise, signing, space_names};
 
 const WARM_UP: Duration = Duration::from_secs(1);
@@ -57,6 +58,7 @@ pub(super) struct Load {
 
 struct Producer {
     shape: Shape,
+    security: Security,
     spaces: Vec<Space>,
     began: Instant,
     stopping: AtomicBool,
@@ -93,8 +95,19 @@ impl Load {
         let spaces = space_names(shape.spaces).map(|name| peer.space(&name)).collect::<Result<_, _>>()?;
         let times = (0..1 << (31 - DROPPED_BITS)).map(|_| AtomicU64::default()).collect();
         let ((stopping, written, ended, last_end, longest_pause), began) = (Default::default(), Instant::now());
-        let producer =
-            Arc::new(Producer { shape, spaces, began, stopping, written, ended, times, last_end, longest_pause });
+        let security = setup.security;
+        let producer = Arc::new(Producer {
+            shape,
+            security,
+            spaces,
+            began,
+            stopping,
+            written,
+            ended,
+            times,
+            last_end,
+            longest_pause,
+        });
         let places = (0..producer.shape.window).map(|_| producer.clone().produce()).collect();
         sleep(WARM_UP).await;
         producer.times.iter().chain([&producer.longest_pause]).for_each(|count| count.store(0, Relaxed));
@@ -150,7 +163,9 @@ impl Producer {
             ensure!(written.copies == 2, "a task was acknowledged with one copy");
             let right = answer(task);
             match space.outcome(written.id, PATIENCE).await? {
-                Some(Outcome::Done(results)) if results.iter().map(|it| &it.entry).eq([&right]) => {}
+                Some(Outcome::Done(results)) if results.iter().map(|it| &it.entry).eq([&right]) => {
+                    ensure!(follows(&self.security, &results[0]), "a result is not signed and sealed as was set");
+                }
                 other => bail!("task {} ended as {other:?}", written.id),
             }
             self.count(began, Instant::now());

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use agentspaces::space::{Signing, SpaceSettings};
-use agentspaces::{Invitation, Join, Peer};
+use agentspaces::{Invitation, Join, Peer, Security};
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -32,12 +32,13 @@ pub(super) struct Setup {
     pub(super) ticket: Option<String>,
     pub(super) spaces: usize,
     pub(super) settings: SpaceSettings,
+    pub(super) security: Security,
 }
 
 impl Setup {
     pub(super) fn founder(dir: &Path, signing: Signing) -> Self {
         let settings = SpaceSettings { signing, ..SpaceSettings::default() };
-        Self { home: dir.join("founder"), ticket: None, spaces: 1, settings }
+        Self { home: dir.join("founder"), ticket: None, spaces: 1, settings, security: Security::default() }
     }
 
     /// Another peer like this one.
@@ -47,7 +48,7 @@ impl Setup {
 
     /// Gives the peer, and a founder's ticket.
     pub(super) async fn start(&self) -> Result<(Peer, Option<String>)> {
-        let builder = Peer::builder().home(&self.home);
+        let builder = Peer::builder().home(&self.home).security(self.security.clone());
         let builder = space_names(self.spaces).fold(builder, |it, name| it.space(&name, self.settings.clone()));
         if let Some(ticket) = &self.ticket {
             return Ok((builder.join(Join::ticket(ticket.parse()?)).start().await?, None));

@@ -6,6 +6,8 @@ mod chart;
 mod command;
 mod cycle;
 mod failover;
+mod flood;
+mod flooded;
 mod floor;
 mod idle;
 mod join;
@@ -16,6 +18,9 @@ mod payload;
 mod probe;
 mod report;
 mod rivals;
+mod safeguards;
+mod secured;
+mod strangers;
 mod sweep;
 mod sync;
 mod workload;
@@ -30,7 +35,7 @@ use tokio::process::Command;
 use self::report::Report;
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const SUITE: [&str; 12] = [
+const SUITE: [&str; 14] = [
     "cycle --signing batched",
     "cycle --signing single",
     "cycle --signing batched --window 1",
@@ -42,6 +47,8 @@ const SUITE: [&str; 12] = [
     "payload",
     "command",
     "sweep",
+    "secured",
+    "strangers",
     "cycle --signing batched --lease 10s --secs 600",
 ];
 
@@ -68,6 +75,12 @@ enum Bench {
     Sweep(sweep::Options),
     /// The cycle here and on NATS JetStream, interleaved
     Rivals(rivals::Options),
+    /// The cycle with and without agent keys, grants and sealing, interleaved
+    Secured(secured::Options),
+    /// The cycle alone and while thousands of strangers call the peers, interleaved
+    Strangers(strangers::Options),
+    /// One run of `strangers`
+    Flooded(flooded::Options),
     /// The pause in a stream of cycles when the dispatcher is killed
     Failover(failover::Options),
     /// The memory and wake-ups of an idle `aspace up`
@@ -85,13 +98,18 @@ enum Bench {
     /// A peer process of another benchmark
     #[command(hide = true)]
     Member,
+    /// The strangers' process of another benchmark
+    #[command(hide = true)]
+    Flood,
 }
 
 /// Every benchmark's files go under one directory, which an interrupted run removes too.
 #[tokio::main]
 pub(crate) async fn run(options: Options) -> Result<()> {
-    if let Some(Bench::Member) = options.bench {
-        return orders::obey().await;
+    match options.bench {
+        Some(Bench::Member) => return orders::obey().await,
+        Some(Bench::Flood) => return flood::run().await,
+        _ => {}
     }
     let dir = tempfile::Builder::new().prefix("aspace-bench-").tempdir()?;
     tokio::select! {
@@ -109,6 +127,9 @@ async fn run_in(dir: &Path, Options { bench, json, aspace, peer_bench }: Options
             let peer_bench = peer_bench.context("name the program that runs the rivals, with --peer-bench FILE")?;
             rivals::run(options, &peer_bench, dir, report).await?
         }
+        Some(Bench::Secured(options)) => secured::run(options, dir, report).await?,
+        Some(Bench::Strangers(options)) => strangers::run(options, dir, report).await?,
+        Some(Bench::Flooded(options)) => flooded::run(options, dir, report).await?,
         Some(Bench::Failover(options)) => failover::run(options, dir, report).await?,
         Some(Bench::Idle(options)) => idle::run(options, &aspace()?, dir, report).await?,
         Some(Bench::Backlog(options)) => backlog::run(options, dir, report).await?,
@@ -116,7 +137,7 @@ async fn run_in(dir: &Path, Options { bench, json, aspace, peer_bench }: Options
         Some(Bench::Sync(options)) => sync::run(options, report).await?,
         Some(Bench::Payload(options)) => payload::run(options, dir, report).await?,
         Some(Bench::Command(options)) => command::run(options, &aspace()?, dir, report).await?,
-        Some(Bench::Member) | None => return suite(json, &aspace()?, peer_bench.as_deref(), dir).await,
+        Some(Bench::Member | Bench::Flood) | None => return suite(json, &aspace()?, peer_bench.as_deref(), dir).await,
     }
     report.finish();
     Ok(())
