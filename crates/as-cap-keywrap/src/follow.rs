@@ -15,6 +15,8 @@ use crate::wire::Response;
 
 /// The parameter that stands for a holder's whole ring, since two rotators may each mint a key with one number.
 pub(crate) const RING: &str = "aspace.ring";
+/// The parameter that says how many revocations a peer must know of before it passes those keys on.
+pub(crate) const REMOVALS: &str = "aspace.removals";
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(16);
 
@@ -26,11 +28,14 @@ pub(crate) struct Follower {
     pub(crate) lacking: bool,
     /// A rotator in reach has a newer key.
     pub(crate) behind: bool,
+    /// The most revocations that a holder knew of when it gave this peer a key.
+    pub(crate) removals: usize,
 }
 
 struct Tried {
     /// What it advertised then.
     ring: String,
+    removals: usize,
     /// When to ask again, unless it has nothing more to give.
     again: Option<Instant>,
     delay: Duration,
@@ -61,7 +66,8 @@ impl Follower {
         let Some(ad) = due.filter(|_| self.asking.is_none()) else { return };
 
         let delay = tried(ad).map_or(FIRST_DELAY, |tried| (2 * tried.delay).min(LONGEST_DELAY));
-        self.holders.insert(ad.issuer.clone(), Tried { ring: ring(ad), again: Some(now + delay), delay });
+        let removals = ad.parameters.get(REMOVALS).and_then(|count| count.parse().ok()).unwrap_or(0);
+        self.holders.insert(ad.issuer.clone(), Tried { ring: ring(ad), removals, again: Some(now + delay), delay });
         // The oldest come first, and with what room is left the newest, of which the holder may have a twin.
         let (known, mut epochs): (Vec<_>, Vec<_>) = held(ad).partition(|&epoch| keys.holds(epoch));
         epochs.extend(known.into_iter().rev().take(PAGE / 8));
@@ -80,8 +86,11 @@ impl Follower {
         let mut epochs = asking.open(group, response).unwrap_or_default();
         let whole = offered > 0 && epochs.len() == offered;
         epochs.retain(|epoch| !ring.iter().any(|held| held.key.raw() == epoch.key.raw()));
-        if let Some(tried) = self.holders.get_mut(from).filter(|_| whole) {
-            tried.again = (!epochs.is_empty()).then(Instant::now);
+        if let Some(tried) = self.holders.get_mut(from) {
+            self.removals = self.removals.max(if epochs.is_empty() { 0 } else { tried.removals });
+            if whole {
+                tried.again = (!epochs.is_empty()).then(Instant::now);
+            }
         }
         epochs
     }

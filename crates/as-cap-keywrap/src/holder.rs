@@ -115,7 +115,7 @@ pub(crate) fn held(ad: &CapabilityAd) -> impl Iterator<Item = i64> + use<> {
 
 /// What this peer answers a member's request with.
 pub(crate) fn answer(group: &Group, from: &PeerId, request: &Request) -> Response {
-    let denial = Response { nonce: request.nonce, granted: false, ephemeral_key: None, sealed: None, keys: None };
+    let denial = denial(request);
     let Some(recipient) = recipient(group, from, request) else { return denial };
     let (local, ring) = (group.local(), group.trust().keys().epochs());
     let binding = Binding::new(group.id(), local.id(), from, request);
@@ -141,6 +141,10 @@ pub(crate) fn answer(group: &Group, from: &PeerId, request: &Request) -> Respons
     let asked = &asked[..asked.len().min(PAGE)];
     let keys: Vec<_> = ring.iter().filter(|epoch| asked.contains(&epoch.number)).filter_map(key).collect();
     if keys.is_empty() { denial } else { Response { granted: true, keys: Some(keys), ..denial } }
+}
+
+pub(crate) fn denial(request: &Request) -> Response {
+    Response { nonce: request.nonce, granted: false, ephemeral_key: None, sealed: None, keys: None }
 }
 
 /// The key to wrap for, if the asker may hold the content key.

@@ -7,8 +7,8 @@ use as_node::Group;
 use as_wire::{Bytes, PeerId, Timestamp, Wire, millis};
 use tokio::time::Instant;
 
-use crate::follow::{Follower, RING, fingerprint};
-use crate::holder::{PAGE, answer, may_rotate};
+use crate::follow::{Follower, REMOVALS, RING, fingerprint};
+use crate::holder::{PAGE, answer, denial, may_rotate};
 use crate::wire::{Request, Response};
 use crate::{CAPABILITY, Error, Keys, Rotation};
 
@@ -59,7 +59,7 @@ impl KeyWrap {
         if let Err(error) = self.maintain(group, was_sealed).await {
             group.local().notice(format!("cannot keep the content key up to date: {error}"));
         }
-        self.offer = offer(group);
+        self.offer = offer(group, self.follower.removals);
     }
 
     async fn maintain(&mut self, group: &Group, was_sealed: bool) -> Result<(), Error> {
@@ -122,7 +122,9 @@ impl Provider for KeyWrap {
     async fn handle_message(&mut self, context: &Context, from: PeerId, payload: Bytes) {
         let group = context.group();
         if let Ok(request) = Request::from_bytes(&payload) {
-            return context.send(&from, &answer(group, &from, &request));
+            // A key can outrun the revocation that it answers, and the asker may be the one revoked.
+            let informed = group.trust().revocations().removals() >= self.follower.removals;
+            return context.send(&from, &if informed { answer(group, &from, &request) } else { denial(&request) });
         }
         let Ok(response) = Response::from_bytes(&payload).inspect_err(|error| group.local().count(error)) else {
             return;
@@ -137,7 +139,7 @@ impl Provider for KeyWrap {
 }
 
 /// A peer that keeps nothing and listens nowhere would leave an offer behind that nobody could take up.
-fn offer(group: &Group) -> Option<Offer> {
+fn offer(group: &Group, removals: usize) -> Option<Offer> {
     let lasting = !group.endpoints().is_empty() || group.local().store().is_ok_and(|store| store.is_durable());
     let (epoch, cutover) = group.trust().keys().newest().filter(|_| lasting)?;
     let mut epochs: Vec<_> = group.trust().keys().epochs().iter().map(|epoch| epoch.number.to_string()).collect();
@@ -148,6 +150,7 @@ fn offer(group: &Group) -> Option<Offer> {
         ("epoch", epoch.to_string()),
         ("cutover", Timestamp::from_millis(cutover).to_string()),
         (RING, fingerprint(group)),
+        (REMOVALS, group.trust().revocations().removals().max(removals).to_string()),
     ];
     Some(Offer { parameters: parameters.map(|(key, value)| (key.into(), value)).into(), ..Offer::default() })
 }

@@ -10,7 +10,7 @@ use as_discovery::Discovery;
 use as_identity::revocation::Reason;
 use as_identity::{Epoch, Operation};
 use as_node::{Group, Join, Node, Rules};
-use as_sim::Sim;
+use as_sim::{Sim, Weather};
 use as_space::{Draft, Settings, Space, Spaces, Template, Value};
 use as_wire::ad::CapabilityAd;
 use tokio::time::sleep;
@@ -84,6 +84,28 @@ fn a_revocation_rotates_the_key_and_the_others_read_on_without_the_founder() {
         sleep(MINUTE).await;
         assert_eq!(a.epochs(), [1, 2], "a restart is no reason to rotate");
     });
+}
+
+#[test]
+fn a_new_key_that_outruns_the_revocation_is_not_passed_to_the_revoked() {
+    let mut outran = 0;
+    for seed in 0..24 {
+        Sim::run(seed, async |sim| {
+            let (a, b, c) = (Peer::start(sim, "a").await, Peer::start(sim, "b").await, Peer::start(sim, "c").await);
+            let revoked = c.group.local().id();
+            sim.partition(&["a"]);
+            a.group.revoke_peer(revoked, Reason::PrivilegeWithdrawn, None).await.unwrap();
+            // It stays cut off from the founder, so that it cannot learn of this and stop asking.
+            sim.partition(&[]);
+            sim.block("a", "c");
+            sim.weather(Weather { loss: 0.3, ..Weather::default() });
+            assert!(b.group.trust().wait_for(30 * MINUTE, |trust| trust.keys().holds(2)).await);
+            outran += usize::from(!b.group.trust().revocations().has_peer(revoked));
+            sleep(2 * MINUTE).await;
+            assert_eq!(c.epochs(), [1], "seed {seed}");
+        });
+    }
+    assert!(outran > 0, "no seed has the key arrive first");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! An organisation's certificate authority: which channel certificates it stands behind, and proof that it has
 //! withdrawn one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -23,10 +23,18 @@ const EVIDENCE_LIST_BYTES: usize = 64 << 10;
 pub struct Authority {
     roots: Vec<Bytes>,
     anchors: Vec<TrustAnchor<'static>>,
-    lists: RwLock<Vec<(Bytes, CertRevocationList<'static>)>>,
+    lists: RwLock<Vec<List>>,
+    /// By issuer, the date of the newest list whose signature has held.
+    newest: RwLock<BTreeMap<Vec<u8>, i64>>,
     /// The hashes of certificates that a responder has reported revoked.
     withdrawn: RwLock<BTreeSet<[u8; 32]>>,
     version: AtomicU64,
+}
+
+struct List {
+    der: Bytes,
+    parsed: CertRevocationList<'static>,
+    made: i64,
 }
 
 /// Why a certificate or a list is not trusted.
@@ -42,6 +50,9 @@ pub enum Untrusted {
     /// A list is past its next update, so it may lack a revocation.
     #[error("the revocation list is out of date")]
     StaleList,
+    /// A list is older than one that has been used, so it may lack a revocation.
+    #[error("the revocation list is older than the last one")]
+    OlderList,
     /// The certificate does not name a peer.
     #[error("its common name is not a peer's key")]
     Unnamed,
@@ -55,7 +66,8 @@ impl Authority {
     pub fn new(roots: Vec<Bytes>) -> Result<Self, Untrusted> {
         let anchor = |der: &Bytes| Ok(webpki::anchor_from_trusted_cert(&der[..].into())?.to_owned());
         let anchors = roots.iter().map(anchor).collect::<Result<_, Untrusted>>()?;
-        Ok(Self { roots, anchors, lists: RwLock::default(), withdrawn: RwLock::default(), version: 0.into() })
+        let (lists, newest, withdrawn, version) = Default::default();
+        Ok(Self { roots, anchors, lists, newest, withdrawn, version })
     }
 
     /// The root certificates.
@@ -65,9 +77,12 @@ impl Authority {
 
     /// Replaces the revocation lists. With any, each issuer in a chain must have one, and it must be up to date.
     pub fn set_lists(&self, lists: Vec<Bytes>) -> Result<(), Untrusted> {
-        if !self.lists.read().iter().map(|(der, _)| der).eq(&lists) {
-            let parsed = lists.into_iter().map(|der| parse_list(&der).map(|list| (der, list)));
-            *self.lists.write() = parsed.collect::<Result<_, _>>()?;
+        if !self.lists.read().iter().map(|list| &list.der).eq(&lists) {
+            let lists: Vec<_> = lists.into_iter().map(List::read).collect::<Result<_, _>>()?;
+            if lists.iter().any(|list| self.newest.read().get(list.parsed.issuer()) > Some(&list.made)) {
+                return Err(Untrusted::OlderList);
+            }
+            *self.lists.write() = lists;
             self.version.fetch_add(1, Ordering::Release);
         }
         Ok(())
@@ -89,13 +104,20 @@ impl Authority {
             return Err(Untrusted::Revoked);
         }
         let lists = self.lists.read();
-        self.verify(chain, &lists.iter().map(|(_, list)| list).collect::<Vec<_>>(), RevocationCheckDepth::Chain, now)
+        let parsed: Vec<_> = lists.iter().map(|list| &list.parsed).collect();
+        let peer = self.verify(chain, &parsed, RevocationCheckDepth::Chain, now)?;
+        let leaf = CertificateDer::from(&chain[0][..]);
+        let leaf = EndEntityCert::try_from(&leaf)?;
+        if let Some(used) = lists.iter().find(|list| list.parsed.issuer() == leaf.issuer()) {
+            self.newest.write().insert(leaf.issuer().into(), used.made);
+        }
+        Ok(peer)
     }
 
     /// The peer whose identity a list withdraws along with this chain, and the proof for other members.
     pub fn evidence_against(&self, chain: &[Bytes], now: Millis) -> Option<(PeerId, Evidence)> {
-        self.lists.read().iter().find_map(|(der, list)| {
-            let peer = self.expelled(chain, list, now)?;
+        self.lists.read().iter().find_map(|List { der, parsed, .. }| {
+            let peer = self.expelled(chain, parsed, now)?;
             Some((peer, Evidence { chain: chain.into(), crl: (der.len() <= EVIDENCE_LIST_BYTES).then(|| der.clone()) }))
         })
     }
@@ -104,7 +126,7 @@ impl Authority {
     pub fn proves(&self, Evidence { chain, crl }: &Evidence, peer: &PeerId, at: Millis) -> bool {
         let carried = crl.as_ref().filter(|der| der.len() <= EVIDENCE_LIST_BYTES).and_then(|der| parse_list(der).ok());
         let held = self.lists.read();
-        let mut lists = carried.iter().chain(held.iter().map(|(_, list)| list));
+        let mut lists = carried.iter().chain(held.iter().map(|list| &list.parsed));
         lists.any(|list| self.expelled(chain, list, at).as_ref() == Some(peer))
     }
 
@@ -145,6 +167,14 @@ impl Authority {
             None,
         )?;
         named_peer(leaf).ok_or(Untrusted::Unnamed)
+    }
+}
+
+impl List {
+    fn read(der: Bytes) -> Result<Self, Untrusted> {
+        let parsed = parse_list(&der)?;
+        let (_, fields) = x509_parser::parse_x509_crl(&der).map_err(|error| Untrusted::Invalid(error.to_string()))?;
+        Ok(Self { made: fields.last_update().timestamp(), der: der.clone(), parsed })
     }
 }
 

@@ -53,8 +53,11 @@ pub struct Revocations {
 /// From when a revoked party's signatures do not count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Cutoff {
-    /// When it was revoked. What is dated from then on counts nowhere.
+    /// When it was revoked.
     pub issued: Millis,
+    /// What is dated from then on is removed even where it is held. A peer's word on its own agents removes nothing,
+    /// or it could take back finished work.
+    pub void: Millis,
     /// What is dated from then on is refused when newly seen. What a replica already holds stays.
     pub frozen: Millis,
 }
@@ -120,19 +123,33 @@ impl Revocations {
         let of_key = key.and_then(|key| self.of_credential(&Target::agent_key(agent, key)));
         let revoked = [self.of_peer(&agent.peer()), self.of_credential(&Target::agent(agent)), of_key];
         let cutoff = |it: Revoked| {
-            let compromised = it.reason == Reason::KeyCompromise.as_str();
-            Cutoff { issued: it.issued.millis(), frozen: if compromised { Millis::MIN } else { it.effective.millis() } }
+            // Anybody can present evidence, with any reason.
+            let compromised = it.reason == Reason::KeyCompromise.as_str() && it.rank != Rank::Evidence;
+            let (issued, frozen) = (it.issued.millis(), if compromised { Millis::MIN } else { it.effective.millis() });
+            Cutoff { issued, frozen, void: if it.rank == Rank::OwnPeer { Millis::MAX } else { issued } }
         };
-        let earlier = |a: Cutoff, b: Cutoff| Cutoff { issued: a.issued.min(b.issued), frozen: a.frozen.min(b.frozen) };
+        let earlier = |a: Cutoff, b: Cutoff| Cutoff {
+            issued: a.issued.min(b.issued),
+            frozen: a.frozen.min(b.frozen),
+            void: a.void.min(b.void),
+        };
         revoked.into_iter().flatten().map(cutoff).reduce(earlier)
     }
 
     /// Whether an agent, its peer or any of its keys is revoked.
     pub fn concerns(&self, agent: &AgentId) -> bool {
+        self.frees(agent, Millis::MIN)
+    }
+
+    /// Whether a claim that an agent made at this time holds nothing: the agent or its peer is revoked, or one of its
+    /// keys has been since.
+    pub fn frees(&self, agent: &AgentId, claimed: Millis) -> bool {
         let keys = format!("{}:{agent}#", TargetKind::AgentKey.as_str());
-        let first =
-            self.streams.read()[Stream::Credentials as usize].range(keys.clone()..).next().map(|it| it.0.clone());
-        first.is_some_and(|target| target.starts_with(&keys)) || self.cutoff(agent, None).is_some()
+        self.cutoff(agent, None).is_some() || {
+            let credentials = &self.streams.read()[Stream::Credentials as usize];
+            let mut own = credentials.range(keys.clone()..).take_while(|(target, _)| target.starts_with(&keys));
+            own.any(|(_, key)| claimed < key.issued.millis())
+        }
     }
 
     /// Whether the ticket with this hash is closed, and `peer` is not among those who were in by then.
@@ -183,7 +200,7 @@ impl Revocations {
         let new = court.judge(stream, signed, now)?;
         let held = &mut self.streams.write()[stream as usize];
         match held.get(&new.target) {
-            Some(old) if (old.rank, old.issued, old.hash) >= (new.rank, new.issued, new.hash) => return Ok(None),
+            Some(old) if old.standing() >= new.standing() => return Ok(None),
             None if now.is_some() && !has_room(held, &new) => return Err(Rejected::Full),
             _ => _ = held.insert(new.target.clone(), new.clone()),
         }

@@ -63,6 +63,15 @@ pub(super) struct Court<'a> {
     pub(super) authority: Option<&'a Authority>,
 }
 
+impl Revoked {
+    /// Of two for one target, the one that stands higher holds. Anybody can sign evidence again, so there a later date
+    /// must not win: it would let in what the peer has signed in between.
+    pub(super) fn standing(&self) -> (Rank, Millis, [u8; 32]) {
+        let date = self.issued.millis();
+        (self.rank, if self.rank == Rank::Evidence { date.saturating_neg() } else { date }, self.hash)
+    }
+}
+
 impl Court<'_> {
     /// With no `now` it comes from this peer's own store, and what depends on the time was judged when it came.
     pub(super) fn judge(&self, stream: Stream, signed: &Bytes, now: Option<Millis>) -> Result<Revoked, Rejected> {
@@ -83,7 +92,7 @@ impl Court<'_> {
     fn of_peer(&self, ad: Revocation, signed: Bytes, stored: bool) -> Result<Revoked, Rejected> {
         let Revocation { issuer, group, issued, revoked, reason, successor, evidence, .. } = ad;
         rule(group == *self.group, "is for another group")?;
-        rule(Some(&revoked) != self.founder, "names the founder")?;
+        rule(Some(&revoked) != self.founder, "names the founder, who cannot be revoked")?;
         let proved = |evidence: &Bytes| {
             let proves = |(it, authority): (Evidence, &Authority)| authority.proves(&it, &revoked, issued.millis());
             stored || Evidence::from_bytes(evidence).ok().zip(self.authority).is_some_and(proves)

@@ -50,6 +50,11 @@ impl Replica {
         let barred = |act: &Act<'_>| {
             self.cutoff(act, key).is_some_and(|it| act.at >= if act.passing { it.issued } else { it.frozen })
         };
+        // An earlier claim is taken in so that epochs agree, but must not end another's running take. It comes again.
+        let running = || self.phase(id) == Phase::Claimed;
+        if acts[2].as_ref().is_some_and(|act| act.passing && self.cutoff(act, key).is_some() && running()) {
+            return Err(Refused::Revoked.into());
+        }
         let bare = |act: &Act<'_>| !spoilt.is_empty() && !act.passing && spoilt.contains(&(id, act.agent.clone()));
         let refusal = if acts.iter().flatten().any(barred)
             || acts[2].as_ref().is_some_and(|act| bare(act) && self.cutoff(act, key).is_some())
@@ -99,9 +104,11 @@ impl Replica {
         self.declined.retain(|_, (row, _)| !self.timers.is_collectable(row.needed_until(), now));
     }
 
-    /// Whether the claim on an entry is a revoked agent's.
+    /// Whether the claim on an entry is a revoked agent's, or may be a revoked key's.
     pub(super) fn is_unheld(&self, row: &Row) -> bool {
-        self.revoking().zip(row.claim()).is_some_and(|(revoked, claim)| revoked.cutoff(&claim.holder, None).is_some())
+        self.revoking()
+            .zip(row.claim())
+            .is_some_and(|(revoked, claim)| revoked.frees(&claim.holder, claim.stamp.millis))
     }
 
     /// Works out again the mark that an entry would have with what was declined of it.
@@ -127,7 +134,7 @@ impl Replica {
         let mut late = |act: Option<Act<'_>>, place: Place| {
             let Some(act) = act else { return Ok::<_, Error>(false) };
             let key = self.log.pack(place.number())?.certificate().map(|it| it.agent_key);
-            Ok(self.cutoff(&act, key).is_some_and(|cutoff| act.at >= cutoff.issued))
+            Ok(self.cutoff(&act, key).is_some_and(|cutoff| act.at >= cutoff.void))
         };
         Ok([late(record, line.places[0])?, late(take, line.places[2])?])
     }

@@ -2,7 +2,8 @@
 
 use as_identity::revocation::Reason;
 use as_space::{Attestation, Error, Signing};
-use as_wire::ad::Target;
+use as_wire::ad::{CredentialRevocation, Target};
+use as_wire::{Name, Timestamp, Wire};
 use tokio::time::sleep;
 
 use super::*;
@@ -150,6 +151,7 @@ fn one_agent_or_its_key_is_revoked_and_the_peer_carries_on() {
         rogue.write(&Task { number: 0 }).await.unwrap();
         leaky.write(&Task { number: 1 }).await.unwrap();
         sleep(SECOND).await;
+        let _held = leaky.take(&tasks().eq("number", 0), 60 * MINUTE, MINUTE).await.unwrap().unwrap();
         let key = || *b.group.trust().agent_key(leaky.agent()).public_key();
         let (old, agent) = (key(), Target::agent(rogue.agent()));
         assert!(c.group.revoke(agent.clone(), Reason::PrivilegeWithdrawn, None).await.is_err());
@@ -163,5 +165,30 @@ fn one_agent_or_its_key_is_revoked_and_the_peer_carries_on() {
         sleep(SECOND).await;
         assert_ne!(key(), old);
         assert_eq!(c.live().await, [0, 1, 2, 3]);
+    });
+}
+
+#[test]
+fn a_peer_cannot_take_back_its_work_by_revoking_its_agent_as_of_earlier() {
+    Sim::run(6, async |sim| {
+        let [a, b, _c] = three(sim, &Settings::default()).await;
+        let (group, local, target) = (b.group.id().clone(), b.group.local(), Target::agent(b.agent()));
+        let revocation = CredentialRevocation {
+            id: Name::credential_revocation(&group, target.kind, b.agent().as_str()),
+            issuer: local.id().clone(),
+            group,
+            issued: Timestamp::from_millis(local.wall() - 60_000),
+            ttl: 60 * MINUTE,
+            target,
+            reason: Reason::Retired.as_str().into(),
+            effective_from: None,
+            evidence: None,
+        };
+        b.post(0..2).await;
+        finish(&b, 0).await;
+        b.group.publish("credential-revocations", vec![local.identity().sign_ad(&revocation).to_bytes()]);
+        sleep(MINUTE).await;
+        assert!(a.group.trust().revocations().concerns(b.agent()));
+        assert_eq!((a.live().await, a.done().await), (vec![1], vec![0]));
     });
 }

@@ -51,6 +51,9 @@ fn claims(kit: &mut Kit) -> Result<()> {
     let early = Claim { stamp: Stamp { millis: NOW - HOUR, ..kit.stamp() }, ..first.claim.clone() };
     let early = take(&SignedClaim { signature: other.sign(&early.to_bytes()), claim: early, ..first.clone() });
     let moved = SignedClaim { signature: claim(&other, &entry(kit, &peer, 2)?, 1).signature, ..first };
+    let running = [&written, &second, &revoked_peer(kit, &other, "key-compromise")];
+    let [own, ousting] = [&peer, &other].map(|by| take(&claim(by, &state, 3)));
+    kit.trial("claim_after_revocation", "revoked", &running, &[&own], &[&ousting]);
     kit.trial("claim_forged", "signature", &[&written], &[&sound], &[&forged]);
     kit.trial("claim_replayed", "changes nothing", &[&written, &sound, &second], &[], &[&sound]);
     kit.trial("claim_back_dated", "older than its entry", &[&written], &[&sound], &[&early]);

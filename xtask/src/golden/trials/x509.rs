@@ -44,7 +44,7 @@ fn issued(kit: &mut Kit) -> Result<()> {
         anyhow::Ok(Bytes::copy_from_slice(certificate.der()))
     };
     let (own, third) = (leaf(&authority, &other, 2, 2028)?, leaf(&authority, &stranger, 3, 2028)?);
-    let (trusted, list) = (step("root", root.self_signed(&Key(&key))?.der()), listing(2, &authority)?);
+    let (trusted, list) = (step("root", root.self_signed(&Key(&key))?.der()), listing(2, 31, &authority)?);
     let shown = |der: &Bytes| step("issued-certificate", der);
     let (given, sound) = ([&trusted], shown(&own));
     let (forged, moved) = (shown(&leaf(&impostor, &other, 2, 2028)?), shown(&under_signature_of(&own, &third)));
@@ -53,16 +53,20 @@ fn issued(kit: &mut Kit) -> Result<()> {
     kit.trial("issued_certificate_replayed", "been revoked", &[&trusted, &listed], &[&shown(&third)], &[&sound]);
     kit.trial("issued_certificate_back_dated", "expired", &given, &[&sound], &[&lapsed]);
     kit.trial("issued_certificate_transplanted", "does not verify", &given, &[&sound], &[&moved]);
+    let [newer, older] = [31, 26].map(|day| listing(9, day, &authority).map(|list| step("list", list)));
+    kit.trial("list_rolled_back", "older than", &[&trusted, &listed, &shown(&third)], &[&newer?], &[&older?]);
 
     let accuse = |peer, list: &Bytes, issued: Millis| {
         let evidence = Some(Evidence { chain: vec![own.clone()], crl: Some(list.clone()) }.to_bytes());
         step(PEERS, stranger.sign_ad(&Revocation { evidence, ..of_peer(&stranger, &group, peer, issued) }).to_bytes())
     };
-    let (sound, forged) = (accuse(&other, &list, NOW), accuse(&other, &listing(2, &impostor)?, NOW));
+    let (sound, forged) = (accuse(&other, &list, NOW), accuse(&other, &listing(2, 31, &impostor)?, NOW));
     let (early, astray) = (accuse(&other, &list, NOW - 48 * HOUR), accuse(&handshake, &list, NOW));
     let founders = step(PEERS, founder.sign_ad(&of_peer(&founder, &group, &other, NOW - 1)).to_bytes());
     kit.trial("evidence_forged", "only the founder", &given, &[&sound], &[&forged]);
     kit.trial("evidence_replayed", "changes nothing", &[&trusted, &sound, &founders], &[], &[&sound]);
+    let [earlier, later] = [NOW - 1, NOW + 300_000].map(|issued| accuse(&other, &list, issued));
+    kit.trial("evidence_redated", "changes nothing", &[&trusted, &sound], &[&earlier], &[&later]);
     kit.trial("evidence_back_dated", "only the founder", &given, &[&sound], &[&early]);
     kit.trial("evidence_transplanted", "only the founder", &given, &[&sound], &[&astray]);
     Ok(())
@@ -77,8 +81,8 @@ fn params(name: &str, serial: u64, until: i32) -> CertificateParams {
     params
 }
 
-/// A list that has revoked one certificate since the day before the vectors' time.
-fn listing(serial: u64, issuer: &Issuer<'_, Key<'_>>) -> Result<Bytes> {
+/// A list, made on a day in December, that has revoked one certificate since the day before the vectors' time.
+fn listing(serial: u64, day: u8, issuer: &Issuer<'_, Key<'_>>) -> Result<Bytes> {
     let revoked = RevokedCertParams {
         serial_number: serial.into(),
         revocation_time: date_time_ymd(2026, 12, 31),
@@ -86,7 +90,7 @@ fn listing(serial: u64, issuer: &Issuer<'_, Key<'_>>) -> Result<Bytes> {
         invalidity_date: None,
     };
     let list = CertificateRevocationListParams {
-        this_update: date_time_ymd(2026, 12, 31),
+        this_update: date_time_ymd(2026, 12, day),
         next_update: date_time_ymd(2027, 1, 7),
         crl_number: 1.into(),
         issuing_distribution_point: None,
