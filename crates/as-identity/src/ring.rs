@@ -1,6 +1,7 @@
 //! The content keys that a peer holds for one group.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use as_wire::{Bytes, EntryId, Millis, PeerId, SpaceId, Timestamp, Wire, multibase, record};
@@ -218,5 +219,8 @@ impl State {
 
 /// What binds a sealed payload to its entry.
 pub fn context(space: &SpaceId, entry: EntryId, epoch: i64) -> String {
-    if epoch == 0 { format!("{space}|{entry}") } else { format!("{space}|{entry}|{epoch}") }
+    // `format!` would grow the text twice, for every payload.
+    let mut text = String::with_capacity(128);
+    _ = if epoch == 0 { write!(text, "{space}|{entry}") } else { write!(text, "{space}|{entry}|{epoch}") };
+    text
 }
