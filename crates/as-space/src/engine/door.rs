@@ -8,9 +8,12 @@ use as_node::Trust;
 use as_wire::space::{Scope, SpaceCredential};
 use as_wire::{AgentId, EntryId, PeerId, Wire, ad, content_id};
 
+use crate::item::Row;
 use crate::replica::{Act, Order, Replica};
 use crate::tags::CREDENTIAL;
 use crate::{Admission, Error, SpaceSettings, Template};
+
+const MAX_CLEARED: usize = 16;
 
 pub(super) struct Door {
     trust: Arc<Trust>,
@@ -19,6 +22,9 @@ pub(super) struct Door {
     /// The live credentials, unless they have changed.
     credentials: Option<BTreeMap<EntryId, SpaceCredential>>,
 }
+
+/// The agents that have been admitted so far in one delivery, each with the scope.
+pub(super) type Cleared = Vec<(AgentId, Scope)>;
 
 enum Rule {
     Group,
@@ -125,6 +131,22 @@ impl Door {
                     || act.needs.iter().all(|&scope| self.admits(&peer, Some(act.agent), scope))
             }
         }
+    }
+
+    /// Whether an item is plainly allowed whatever the replica holds, which spares working out what it changes.
+    pub(super) fn clears(&self, parts: &Row, cleared: &mut Cleared) -> bool {
+        let mut admits = |agent: &AgentId, scope| {
+            let known = cleared.iter().any(|(known, its)| *its == scope && known == agent);
+            let admitted = known || self.admits(&agent.peer(), Some(agent), scope);
+            cleared.extend((admitted && !known && cleared.len() < MAX_CLEARED).then(|| (agent.clone(), scope)));
+            admitted
+        };
+        let (record, restates) = (parts.record(), parts.status.as_deref().is_some_and(|status| !status.completed));
+        !matches!(self.rule, Rule::Credential(_))
+            && self.trust.revocations().version() == 0
+            && record.is_none_or(|record| record.needs().iter().all(|&scope| admits(&record.issuer, scope)))
+            && (!restates || record.is_some_and(|record| admits(&record.issuer, Scope::Write)))
+            && parts.take.as_deref().is_none_or(|take| admits(&take.claim.holder, Scope::Take))
     }
 
     /// Whether a member's word counts, given the rule that it says it applies.

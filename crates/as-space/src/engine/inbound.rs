@@ -125,10 +125,10 @@ impl Engine {
             Source::RangeSync(Some((partner, rule))) if space.door.believes(partner, rule) => Some(partner.clone()),
             _ => None,
         };
-        let (mut spoilt, mut sealed) = (Spoilt::new(), (0, 0));
+        let (mut spoilt, mut cleared, mut sealed) = (Spoilt::new(), Vec::new(), (0, 0));
         for (position, checked) in items {
             let (Hosted { replica, door, .. }, record) = (&mut *space, checked.item().parts.record());
-            let screened = if guarded {
+            let screened = if guarded && !(spoilt.is_empty() && door.clears(&checked.item().parts, &mut cleared)) {
                 door.load(replica)
                     .and_then(|()| replica.screen(checked, &mut spoilt, |act| door.allows(act, voucher.as_ref())))
             } else {
