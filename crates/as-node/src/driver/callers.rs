@@ -17,6 +17,8 @@ use crate::{Dropped, Local};
 const MAX_HANDSHAKES: usize = 256;
 const CALL_BURST: u32 = 128;
 const CALLS_PER_SECOND: u32 = 500;
+/// A call that gets through its handshake costs far more than one that is idle or is noise.
+const HANDSHAKES_PER_SECOND: u32 = 200;
 /// How many frames of all strangers together are verified.
 const FRAMES_PER_SECOND: u32 = 2_000;
 /// How many of those may come after a link's first. Callers' introductions then never queue behind the rest.
@@ -57,7 +59,7 @@ impl Strangers {
 /// Hands the driver each caller whose handshake succeeds.
 pub(super) async fn accept(mut listener: Box<dyn Listener>, inputs: mpsc::Sender<Input>, local: Arc<Local>) {
     let (mut handshakes, mut order) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
-    let pace = Pace::new(CALL_BURST, CALLS_PER_SECOND);
+    let [calls, completed] = [CALLS_PER_SECOND, HANDSHAKES_PER_SECOND].map(|rate| Pace::new(CALL_BURST, rate));
     loop {
         let handshake = match listener.accept().await {
             Ok(handshake) => handshake,
@@ -67,7 +69,6 @@ pub(super) async fn accept(mut listener: Box<dyn Listener>, inputs: mpsc::Sender
                 continue;
             }
         };
-        while handshakes.try_join_next().is_some() {}
         order.retain(|handshake| !handshake.is_finished());
         if order.len() >= MAX_HANDSHAKES {
             order.pop_front().inspect(AbortHandle::abort);
@@ -76,10 +77,13 @@ pub(super) async fn accept(mut listener: Box<dyn Listener>, inputs: mpsc::Sender
         let (inputs, counter) = (inputs.clone(), local.clone());
         order.push_back(handshakes.spawn(async move {
             match timeout(CONNECT_PATIENCE, handshake).await {
-                Ok(Ok(link)) => _ = inputs.send(Input::Accepted(Box::new(link))).await,
-                _ => counter.count(Dropped::Malformed),
+                Ok(Ok(link)) => inputs.send(Input::Accepted(Box::new(link))).await.is_ok(),
+                _ => (counter.count(Dropped::Malformed), false).1,
             }
         }));
-        pace.wait(1, &local).await;
+        calls.wait(1, &local).await;
+        while let Some(succeeded) = handshakes.try_join_next() {
+            completed.wait(succeeded.unwrap_or(false).into(), &local).await;
+        }
     }
 }
