@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use as_identity::{Authorizer, Operation, Subject};
-use as_wire::{AgentId, Millis, parse_multibase};
+use as_identity::{Authorizer, Operation, Subject, is_name};
+use as_wire::Millis;
 
 use crate::Error;
 
@@ -17,7 +17,6 @@ type Lists = BTreeMap<String, BTreeSet<String>>;
 impl Grants {
     /// Reads grants as settings spell them: under `operation` or `operation:scope`, the ids of peers or agents.
     pub fn parse(settings: &BTreeMap<String, Vec<String>>) -> Result<Self, Error> {
-        let is_peer = |id: &str| parse_multibase(id).is_some();
         let mut grants = Self::default();
         for (key, names) in settings {
             let (word, scope) = key.split_once(':').unwrap_or((key, ""));
@@ -25,8 +24,6 @@ impl Grants {
                 let words = Operation::ALL.map(Operation::word).join(", ");
                 return Err(Error::Grant(format!("`{word}` is not an operation; grant one of {words}")));
             };
-            let is_name =
-                |id: &&String| is_peer(id) || id.parse::<AgentId>().is_ok_and(|it| is_peer(it.peer().as_str()));
             if let Some(name) = names.iter().find(|name| !is_name(name)) {
                 return Err(Error::Grant(format!("`{name}`, under `{key}`, is neither a peer's id nor an agent's")));
             }

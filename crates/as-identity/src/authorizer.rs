@@ -1,6 +1,6 @@
 //! The question that every privileged operation asks: may this member do that?
 
-use as_wire::{AgentId, Millis, PeerId, TextMap, text_enum};
+use as_wire::{AgentId, Millis, PeerId, TextMap, parse_multibase, text_enum};
 
 text_enum! {
     /// What a member may be permitted.
@@ -93,4 +93,10 @@ impl Subject<'_> {
         [self.peer].into_iter().chain(self.formerly).any(|own| own.as_str() == peer)
             && agent.zip(self.agent).is_none_or(|(named, own)| own.name() == named)
     }
+}
+
+/// Whether text is a peer's id or an agent's, as a grant or an allowlist must give to [name](Subject::is_named) one.
+pub fn is_name(text: &str) -> bool {
+    let is_peer = |id: &str| parse_multibase(id).is_some();
+    is_peer(text) || text.parse::<AgentId>().is_ok_and(|agent| is_peer(agent.peer().as_str()))
 }

@@ -29,7 +29,7 @@ mod verify;
 
 pub use agent::{AgentKey, Certified};
 pub use authority::{Authority, Untrusted};
-pub use authorizer::{Authorizer, Operation, Subject};
+pub use authorizer::{Authorizer, Operation, Subject, is_name};
 pub use cipher::{ContentKey, EncryptionKey, SEAL_BYTES, Wrapped};
 pub use epoch::{Commitment, Epoch};
 pub use identity::Identity;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use as_node::Group;
-use as_wire::{AgentId, parse_multibase};
+use as_wire::parse_multibase;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -96,14 +96,13 @@ impl Settings {
     /// Whether they can be honoured in a group.
     pub(crate) fn check(&self, group: &Group) -> Result<(), Error> {
         let is_peer = |id: &str| parse_multibase(id).is_some();
-        let is_name = |id: &String| is_peer(id) || id.parse::<AgentId>().is_ok_and(|it| is_peer(it.peer().as_str()));
         for name in self.spaces.keys().map(String::as_str).chain(["*"]) {
             let SpaceSettings { admission, allow, issuer, signing, .. } = self.of(name);
             let fault = match admission.unwrap_or_default() {
                 _ if signing == Signing::Batched && group.is_plain() => {
                     "is set to batched signing, which a plain peer lacks"
                 }
-                _ if !allow.iter().all(is_name) => {
+                _ if !allow.iter().all(|name| as_identity::is_name(name)) => {
                     "has something in `allow` that is neither a peer's id nor an agent's"
                 }
                 _ if !issuer.as_deref().is_none_or(is_peer) => "has an `issuer` that is not a peer's id",
