@@ -62,6 +62,9 @@ pub enum Trouble {
     /// No link could be opened.
     #[error("cannot reach {0} ({1}); check that a member runs there, and that the address works from this machine")]
     Unreachable(Endpoint, String),
+    /// A call was neither taken nor refused in time.
+    #[error("cannot reach {0} (timed out); it may be flooded with calls, or a firewall may be dropping them")]
+    TimedOut(Endpoint),
     /// Another peer answers at a member's address.
     #[error("the peer at {0} is not {1}; that member has moved or been replaced")]
     WrongPeer(Endpoint, PeerId),

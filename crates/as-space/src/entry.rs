@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Error;
 use crate::item::{Cause, Row};
-use crate::tags::{KEY_TAG, PRIORITY_TAG, RESERVED};
+use crate::tags::{BATCH_TAG, KEY_TAG, PRIORITY_TAG, RESERVED};
 
 /// The most bytes in an entry's encoded payload.
 pub const MAX_PAYLOAD_BYTES: usize = 512 << 20;
@@ -38,6 +38,7 @@ macro_rules! entry {
 /// An entry that is ready to be written, with its tags and lease.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Draft {
+    pub(crate) id: Option<EntryId>,
     pub(crate) schema: Symbol,
     pub(crate) payload: Bytes,
     pub(crate) tags: TextMap,
@@ -114,6 +115,19 @@ impl Draft {
         Ok(self)
     }
 
+    /// Has [`Space::batch`](crate::Space::batch) list the entry under `name`. Unlike a [`Batch`](crate::Batch), this
+    /// gives it no key.
+    pub fn listed(mut self, name: &str) -> Result<Self, Error> {
+        self.tags.insert(BATCH_TAG.into(), check_key("a batch's name", name)?);
+        Ok(self)
+    }
+
+    /// Gives the entry an id from [`Space::new_id`](crate::Space::new_id), for when that must be known before it is
+    /// written. Write only one draft with each id, and only once.
+    pub fn with_id(self, id: EntryId) -> Self {
+        Self { id: Some(id), ..self }
+    }
+
     /// Whether its settings fit together. Writing checks this too.
     pub fn check(&self) -> Result<(), Error> {
         let fits = self.delay.is_zero() || self.delay < self.lease;
@@ -127,8 +141,8 @@ impl Draft {
     }
 
     pub(crate) fn encoded(schema: &str, payload: Bytes) -> Result<Self, Error> {
-        let (tags, delay, block, cause) = Default::default();
-        Ok(Self { schema: schema.parse()?, payload, tags, lease: DEFAULT_LEASE, delay, block, cause })
+        let (id, tags, delay, block, cause) = Default::default();
+        Ok(Self { id, schema: schema.parse()?, payload, tags, lease: DEFAULT_LEASE, delay, block, cause })
     }
 }
 

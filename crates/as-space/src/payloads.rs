@@ -100,9 +100,10 @@ impl Space {
 
     async fn store_blocks(&self, drafts: &mut [Draft]) -> Result<u8, Error> {
         let large = drafts.iter().enumerate().filter(|(_, draft)| self.is_large(draft));
-        let large: Vec<_> = large.map(|(position, it)| (position, it.schema.clone(), it.payload.clone())).collect();
-        let put = |(position, schema, payload): (_, as_wire::Symbol, _)| async move {
-            let (signer, entry) = (&self.signer, self.signer.new_id(&self.signer.local.passing_stamp()));
+        let large: Vec<_> =
+            large.map(|(position, it)| (position, it.id, it.schema.clone(), it.payload.clone())).collect();
+        let put = |(position, id, schema, payload): (_, Option<_>, as_wire::Symbol, _)| async move {
+            let (signer, entry) = (&self.signer, id.unwrap_or_else(|| self.new_id()));
             let (payload, key_epoch) = signer.cipher.seal(schema.as_str(), entry, payload, &signer.local)?;
             let (cid, copied) = self.spaces.blocks().put(&payload).await?;
             Ok::<_, Error>((position, Block { entry, cid, key_epoch }, copied))

@@ -92,7 +92,7 @@ impl Own {
 
 impl Signer {
     pub(crate) fn write(&self, draft: Draft, issued: Stamp, batched: bool) -> Result<Own, KeyError> {
-        let (Draft { schema, payload, mut tags, lease, delay, block, cause }, now) = (draft, self.local.wall());
+        let (Draft { id, schema, payload, mut tags, lease, delay, block, cause }, now) = (draft, self.local.wall());
         if !delay.is_zero() {
             tags.insert(DUE_TAG.into(), (now + millis(delay)).to_string());
         }
@@ -103,7 +103,7 @@ impl Signer {
         let (id, payload, payload_ref, key_epoch) = match block {
             Some(Block { entry, cid, key_epoch }) => (entry, None, Some(cid), key_epoch),
             None => {
-                let id = self.new_id(&issued);
+                let id = id.unwrap_or_else(|| self.new_id(&issued));
                 let (payload, key_epoch) = self.cipher.seal(schema.as_str(), id, payload, &self.local)?;
                 (id, Some(payload), None, key_epoch)
             }

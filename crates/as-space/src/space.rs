@@ -74,6 +74,17 @@ impl Space {
         Self { signer: Arc::new(Signer { attested: true, ..Signer::clone(&self.signer) }), spaces: self.spaces.clone() }
     }
 
+    /// The same handle, signing in [batches](crate::Signing::Batched) unless this peer speaks wire 3 alone.
+    pub fn batched(&self) -> Self {
+        let batched = !self.spaces.group().is_plain();
+        Self { signer: Arc::new(Signer { batched, ..Signer::clone(&self.signer) }), spaces: self.spaces.clone() }
+    }
+
+    /// An id that no entry has, for [`Draft::with_id`].
+    pub fn new_id(&self) -> EntryId {
+        self.signer.new_id(&self.signer.local.passing_stamp())
+    }
+
     /// Fails unless this agent may do all of `scopes` here now.
     pub async fn check_access(&self, scopes: &'static [Scope]) -> Result<(), Error> {
         let agent = self.agent().clone();

@@ -148,6 +148,10 @@ impl Spaces {
         self.failure()
     }
 
+    pub(crate) fn group(&self) -> &Group {
+        &self.0.group
+    }
+
     pub(crate) fn blocks(&self) -> &Blocks {
         &self.0.blocks
     }

@@ -61,7 +61,7 @@ pub(super) async fn run(options: Options, dir: &Path, report: &mut Report) -> Re
     let ticket = load.peer.invite(Invitation { fleet: true, ..Invitation::default() }).await?;
     ensure!(ticket.contacts().len() == PEERS, "the ticket does not name every peer");
     let mut flood = match conduct {
-        Some(conduct) => Some(Flood::start(crowd, conduct, &ticket, span + PATIENCE, dir).await?),
+        Some(conduct) => Some(Flood::start(crowd, conduct, &ticket, span + 2 * PATIENCE, dir).await?),
         None => None,
     };
     let probes = load.probes()?;

@@ -89,7 +89,7 @@ async fn lone(crowd: Crowd, conduct: Conduct, span: Duration, dir: &Path) -> Res
     let peer = Member::start(&Setup::founder(dir, Signing::Single)).await?;
     let (probe, ticket) = (peer.probe()?, peer.ticket.as_ref().context("no ticket")?.parse()?);
     let before = probe.resident_mib()?;
-    let flood = Flood::start(crowd, conduct, &ticket, span + PATIENCE, dir).await?;
+    let flood = Flood::start(crowd, conduct, &ticket, span + 2 * PATIENCE, dir).await?;
     tokio::time::sleep(span).await;
     let growth = probe.take_peak_mib()? - before;
     let joins = newcomers(&ticket).await;

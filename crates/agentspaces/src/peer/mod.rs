@@ -31,6 +31,8 @@ pub use self::security::{CaSettings, OidcSettings, Profile, Security};
 
 /// How long a first join waits for a member to admit this peer.
 const JOIN_PATIENCE: Duration = Duration::from_secs(8);
+/// How much longer it waits if its calls time out, as they do at a member that strangers flood.
+const FLOOD_PATIENCE: Duration = Duration::from_secs(52);
 /// The peers of a text-founded group may start in any order, so a silent seed only delays the start by this much.
 const SEED_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -214,7 +216,12 @@ impl Host {
         if remembered.is_some() || !group.expects_company() {
             return Ok(ops);
         }
-        match group.admitted(if text { SEED_PATIENCE } else { JOIN_PATIENCE }).await {
+        let mut admitted = group.admitted(if text { SEED_PATIENCE } else { JOIN_PATIENCE }).await;
+        if let (Err(as_node::Error::Join(trouble @ Trouble::TimedOut(_))), false) = (&admitted, text) {
+            group.local().notice(format!("{trouble}; still trying"));
+            admitted = group.admitted(FLOOD_PATIENCE).await;
+        }
+        match admitted {
             Ok(()) => Ok(ops),
             Err(as_node::Error::Join(trouble)) if text && !is_final(&trouble) => {
                 group.local().notice(format!("no other member is in reach: {trouble}"));

@@ -2,10 +2,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU32};
 use std::time::Duration;
 
 use as_gossip::Bucket;
 use as_transport::Listener;
+use as_wire::Millis;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -17,8 +20,10 @@ use crate::{Dropped, Local};
 const MAX_HANDSHAKES: usize = 256;
 const CALL_BURST: u32 = 128;
 const CALLS_PER_SECOND: u32 = 500;
-/// A call that gets through its handshake costs far more than one that is idle or is noise.
-const HANDSHAKES_PER_SECOND: u32 = 200;
+/// A completed handshake costs as much as ten tasks. So few are spent on strangers while members are at work.
+const HANDSHAKES_PER_SECOND: u32 = 80;
+/// How long members count as at work after one has sent much.
+const AT_WORK: Millis = 1_000;
 /// How many frames of all strangers together are verified.
 const FRAMES_PER_SECOND: u32 = 2_000;
 /// How many of those may come after a link's first. Callers' introductions then never queue behind the rest.
@@ -44,22 +49,53 @@ impl Pace {
     }
 }
 
-/// The paces that all strangers' frames share.
+/// The paces that all strangers share.
 pub(super) struct Strangers {
     pub(super) all: Pace,
     pub(super) later: Pace,
+    handshakes: Pace,
+    /// Handshakes that have turned out to be members'. Each pays for one more.
+    refunds: AtomicU32,
+    /// When a member last sent much.
+    worked: AtomicI64,
 }
 
 impl Strangers {
     pub(super) fn new() -> Self {
-        Self { all: Pace::new(FRAME_BURST, FRAMES_PER_SECOND), later: Pace::new(FRAME_BURST, LATER_FRAMES_PER_SECOND) }
+        Self {
+            all: Pace::new(FRAME_BURST, FRAMES_PER_SECOND),
+            later: Pace::new(FRAME_BURST, LATER_FRAMES_PER_SECOND),
+            handshakes: Pace::new(CALL_BURST, HANDSHAKES_PER_SECOND),
+            refunds: 0.into(),
+            worked: (-AT_WORK).into(),
+        }
+    }
+
+    pub(super) fn refund_handshake(&self) {
+        _ = self.refunds.fetch_update(Relaxed, Relaxed, |refunds| (refunds < CALL_BURST).then(|| refunds + 1));
+    }
+
+    pub(super) fn yield_to_members(&self, local: &Local) {
+        self.worked.store(local.uptime(), Relaxed);
+    }
+
+    async fn pay_for_handshake(&self, local: &Local) {
+        let at_work = local.uptime() < self.worked.load(Relaxed) + AT_WORK;
+        if at_work && self.refunds.fetch_update(Relaxed, Relaxed, |refunds| refunds.checked_sub(1)).is_err() {
+            self.handshakes.wait(1, local).await;
+        }
     }
 }
 
 /// Hands the driver each caller whose handshake succeeds.
-pub(super) async fn accept(mut listener: Box<dyn Listener>, inputs: mpsc::Sender<Input>, local: Arc<Local>) {
+pub(super) async fn accept(
+    mut listener: Box<dyn Listener>,
+    inputs: mpsc::Sender<Input>,
+    local: Arc<Local>,
+    strangers: Arc<Strangers>,
+) {
     let (mut handshakes, mut order) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
-    let [calls, completed] = [CALLS_PER_SECOND, HANDSHAKES_PER_SECOND].map(|rate| Pace::new(CALL_BURST, rate));
+    let calls = Pace::new(CALL_BURST, CALLS_PER_SECOND);
     loop {
         let handshake = match listener.accept().await {
             Ok(handshake) => handshake,
@@ -83,7 +119,9 @@ pub(super) async fn accept(mut listener: Box<dyn Listener>, inputs: mpsc::Sender
         }));
         calls.wait(1, &local).await;
         while let Some(succeeded) = handshakes.try_join_next() {
-            completed.wait(succeeded.unwrap_or(false).into(), &local).await;
+            if succeeded.unwrap_or(false) {
+                strangers.pay_for_handshake(&local).await;
+            }
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use as_gossip::Bucket;
 use as_identity::session::Session;
 use as_identity::{Verified, authenticate_in};
 use as_membership::Contact;
@@ -30,6 +31,8 @@ const STRANGER_BATCH: usize = 2;
 /// A member that sends faster is read no faster, and loses nothing.
 const FRAME_BURST: u32 = 200_000;
 const FRAMES_PER_SECOND: u32 = 100_000;
+/// A member that sends more than this in a second is at work.
+const IDLE_BYTES: u32 = 256 << 10;
 /// The most frames in one write.
 const WRITE_FRAMES: usize = 256;
 
@@ -95,8 +98,9 @@ pub(super) struct LinkTask {
     pub(super) queued: Arc<AtomicUsize>,
     pub(super) session: SessionSlot,
     pub(super) accepts_bare: bool,
-    /// What all strangers share, if the far end is one.
-    pub(super) stranger: Option<Arc<Strangers>>,
+    pub(super) strangers: Arc<Strangers>,
+    /// The far end has called, and is not known for a member.
+    pub(super) is_stranger: bool,
 }
 
 /// The receiving half of a [`LinkTask`].
@@ -130,13 +134,13 @@ impl LinkTask {
     }
 
     pub(super) async fn serve(self, link: Link, dialled: Option<Endpoint>) {
-        let Self { id, local, inputs, queue, queued, session, accepts_bare, stranger } = self;
+        let Self { id, local, inputs, queue, queued, session, accepts_bare, strangers, is_stranger } = self;
         let attested = link.attested.filter(|_| accepts_bare);
         let mut reading = Reading { id, local: local.clone(), inputs, session, attested, answered: false };
         tokio::select! {
             biased;
             () = write(link.writer, queue, &queued, &local) => {}
-            _ = reading.run(link.reader, stranger) => {}
+            _ = reading.run(link.reader, &strangers, is_stranger) => {}
         }
         let trouble = dialled.filter(|_| !reading.answered).map(Trouble::Closed);
         _ = reading.inputs.send(Input::Closed { link: id, trouble }).await;
@@ -144,16 +148,20 @@ impl LinkTask {
 }
 
 impl Reading {
-    async fn run(&mut self, mut reader: Box<dyn FrameReader>, stranger: Option<Arc<Strangers>>) -> Option<()> {
-        if let Some(strangers) = stranger {
+    async fn run(&mut self, mut reader: Box<dyn FrameReader>, strangers: &Strangers, is_stranger: bool) -> Option<()> {
+        if is_stranger {
             reader.limit(STRANGER_FRAME_BYTES);
-            let rest = self.vet(&mut *reader, &strangers).await?;
+            let rest = self.vet(&mut *reader, strangers).await?;
+            strangers.refund_handshake();
             reader.limit(MAX_FRAME_BYTES);
             self.deliver(self.decode(&rest), None).await;
         }
-        let pace = Pace::new(FRAME_BURST, FRAMES_PER_SECOND);
+        let (pace, mut idle) = (Pace::new(FRAME_BURST, FRAMES_PER_SECOND), Bucket::new(IDLE_BYTES, IDLE_BYTES));
         loop {
             let frames = self.next(&mut *reader).await?;
+            if !idle.take(frames.iter().map(|frame| frame.len() as u32).sum(), self.local.uptime()) {
+                strangers.yield_to_members(&self.local);
+            }
             if pace.wait(frames.len().min(FRAME_BURST as usize), &self.local).await {
                 self.local.count(Dropped::Throttled);
             }
@@ -217,7 +225,7 @@ async fn open(transports: &Transports, endpoint: &Endpoint, expected: Option<&Pe
     let unreachable = |cause: &dyn ToString| Trouble::Unreachable(endpoint.clone(), cause.to_string());
     let transport = transports.find(endpoint).map_err(|error| unreachable(&error))?;
     let dialled = timeout(CONNECT_PATIENCE, transport.dial(&endpoint.address)).await;
-    let link = dialled.map_err(|_| unreachable(&"timed out"))?.map_err(|error| unreachable(&error))?;
+    let link = dialled.map_err(|_| Trouble::TimedOut(endpoint.clone()))?.map_err(|error| unreachable(&error))?;
     match expected.filter(|&peer| transport.capabilities().attests && link.attested.as_ref() != Some(peer)) {
         Some(_) if link.attested.is_none() => Err(Trouble::Unattested(endpoint.clone())),
         Some(peer) => Err(Trouble::WrongPeer(endpoint.clone(), peer.clone())),

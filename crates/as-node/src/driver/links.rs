@@ -78,9 +78,10 @@ impl Links {
         listeners: Vec<Box<dyn Listener>>,
         inputs: mpsc::Sender<Input>,
     ) -> Self {
-        let listeners = listeners.into_iter().map(|listener| accept(listener, inputs.clone(), local.clone())).collect();
-        let (links, peers, dialled_at, changes, tasks) = Default::default();
         let strangers = Arc::new(Strangers::new());
+        let accept = |listener| accept(listener, inputs.clone(), local.clone(), strangers.clone());
+        let listeners = listeners.into_iter().map(accept).collect();
+        let (links, peers, dialled_at, changes, tasks) = Default::default();
         Self {
             local,
             transports,
@@ -103,9 +104,11 @@ impl Links {
         if let Some((&oldest, _)) = strangers().next().filter(|_| strangers().count() >= MAX_STRANGERS) {
             self.close(oldest);
         }
-        let (proof, stranger) =
-            ((link.attested.clone(), link.certificates.clone()), (!known).then(|| self.strangers.clone()));
-        let (id, entry) = self.add(|task| LinkTask { stranger, ..task }.serve(link, None));
+        if known {
+            self.strangers.refund_handshake();
+        }
+        let proof = (link.attested.clone(), link.certificates.clone());
+        let (id, entry) = self.add(|task| LinkTask { is_stranger: !known, ..task }.serve(link, None));
         (entry.attested, entry.certificates) = proof;
         id
     }
@@ -344,7 +347,8 @@ impl Links {
             queued: queued.clone(),
             session: session.clone(),
             accepts_bare: self.frames != Frames::Signed,
-            stranger: None,
+            strangers: self.strangers.clone(),
+            is_stranger: false,
         };
         let entry = Entry {
             queue: sender,
