@@ -7,11 +7,14 @@
 #![doc = include_str!("../examples/quickstart.rs")]
 //! ```
 //!
-//! The features `node`, `discovery`, `space`, `cap` and `peer` (the default) each add a layer. Every layer is also a crate of its own.
+//! The features `node`, `discovery`, `space`, `cap`, `peer` and `a2a` (the default) each add a layer.
+//! Every layer is also a crate of its own.
 
 #[cfg(feature = "peer")]
 mod peer;
 
+#[cfg(feature = "a2a")]
+pub use as_a2a as a2a;
 #[cfg(feature = "peer")]
 pub use as_auth as auth;
 #[cfg(feature = "discovery")]

@@ -42,7 +42,7 @@ impl Validator for Credentials {
         let Some(token) = ad.hints.get(CREDENTIAL_HINT) else { return false };
         self.issuers.iter().any(|issuer| {
             let keys: Vec<_> = self.resolver.resolve(issuer).iter().map(|key| DecodingKey::from_ed_der(key)).collect();
-            verify::<Credential>(token, keys.iter(), issuer, None).is_ok_and(|claims| {
+            verify::<Credential>(token, &keys, Some(issuer), &[]).is_ok_and(|claims| {
                 claims.check_dates(now).is_ok()
                     && claims.rest.vc.kinds.contains(&self.kind)
                     && self.resolver.resolve(&claims.rest.sub).iter().any(|key| PeerId::of(key) == ad.issuer)

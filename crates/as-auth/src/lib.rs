@@ -23,6 +23,7 @@ mod oidc;
 use as_identity::Untrusted;
 pub use credentials::{CREDENTIAL_HINT, Credentials};
 pub use grants::Grants;
+pub use jwt::{KeySet, unverified_claims};
 pub use ocsp::{Question, Responder};
 pub use oidc::{Oidc, TOKEN_HINT, Token};
 

@@ -10,15 +10,13 @@ use as_identity::{Authorizer, Operation, Subject};
 use as_membership::Validator;
 use as_wire::ad::PeerAd;
 use as_wire::{Millis, PeerId};
-use jsonwebtoken::DecodingKey;
-use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use crate::Error;
-use crate::jwt::{Claims, verify};
+use crate::jwt::{Claims, KeySet, Unread, verify};
 
 /// The hint under which a peer's advertisement carries its token.
 pub const TOKEN_HINT: &str = "aspace:oidc";
@@ -42,8 +40,8 @@ pub struct Oidc {
 
 #[derive(Default)]
 struct State {
-    published: Vec<serde_json::Value>,
-    keys: Vec<DecodingKey>,
+    published: serde_json::Value,
+    keys: KeySet,
     verdicts: HashMap<String, Result<Arc<Token>, Error>>,
 }
 
@@ -103,18 +101,8 @@ impl Oidc {
 
     /// Replaces the keys with those of a JSON Web Key Set, and says whether that is a change.
     pub fn set_keys(&self, jwks: &[u8]) -> Result<bool, Error> {
-        #[derive(Deserialize)]
-        struct Set {
-            keys: Vec<serde_json::Value>,
-        }
-        let published = serde_json::from_slice::<Set>(jwks).map(|set| set.keys).unwrap_or_default();
-        // A key of a kind that is unknown here must not hide the others.
-        let known = published.iter().filter_map(|key| Jwk::deserialize(key).ok());
-        let signing = known.filter(|key| key.common.public_key_use != Some(PublicKeyUse::Encryption));
-        let keys: Vec<_> = signing.filter_map(|key| DecodingKey::from_jwk(&key).ok()).collect();
-        if keys.is_empty() {
-            return Err(Error::Provider("publishes no signing key that can be used".into()));
-        }
+        let keys = KeySet::parse(jwks).ok_or(Error::Provider("publishes no signing key that can be used".into()))?;
+        let published: serde_json::Value = serde_json::from_slice(jwks).unwrap_or_default();
         let state = &mut *self.state.lock();
         let changed = state.published != published;
         if changed {
@@ -142,7 +130,8 @@ impl Oidc {
     pub fn check(&self, token: &str, peer: &PeerId, now: Millis) -> Result<Arc<Token>, Error> {
         let State { keys, verdicts, .. } = &mut *self.state.lock();
         let verdict = verdicts.get(token).cloned().unwrap_or_else(|| {
-            let verdict = verify(token, keys.iter(), &self.issuer, Some(&self.audience)).map(|it| Arc::new(Token(it)));
+            let verdict =
+                verify(token, keys.keys(), Some(&self.issuer), &[&self.audience]).map(|it| Arc::new(Token(it)));
             if verdicts.len() >= CACHED_TOKENS {
                 verdicts.retain(|_, verdict| verdict.as_ref().is_ok_and(|token| now < token.expires()));
             }
@@ -151,15 +140,24 @@ impl Oidc {
             );
             verdict
         });
-        let token = verdict.inspect_err(|error| {
-            if *error == Error::UnknownKey {
-                self.wanted.notify_one();
-            }
-        })?;
+        let token = verdict.inspect_err(|error| self.heed(error))?;
         match &token.0.rest.agentspaces_peer {
             Some(named) if named == peer.as_str() => token.0.check_dates(now).map(|()| token.clone()),
             Some(_) => Err(Error::Token("is for another peer")),
             None => Err(Error::Token("has no `agentspaces_peer` claim")),
+        }
+    }
+
+    /// Checks that a token is the provider's, for this audience, and valid at `now`, whoever shows it.
+    pub fn verify(&self, token: &str, now: Millis) -> Result<(), Error> {
+        let keys = self.state.lock().keys.clone();
+        let claims = verify::<Unread>(token, keys.keys(), Some(&self.issuer), &[&self.audience]);
+        claims.inspect_err(|error| self.heed(error))?.check_dates(now)
+    }
+
+    fn heed(&self, error: &Error) {
+        if *error == Error::UnknownKey {
+            self.wanted.notify_one();
         }
     }
 }

@@ -1,19 +1,27 @@
 //! The one HTTP client. It follows no redirect, uses no proxy, and bounds the time and the size of each answer.
 
+mod guard;
+
 use std::error::Error as _;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::{Certificate, Client, RequestBuilder, Url, header, redirect};
+use reqwest::{Certificate, Client, ClientBuilder, Method, Url, redirect};
+
+pub use self::guard::Targets;
+use self::guard::literal;
 
 const PATIENCE: Duration = Duration::from_secs(4);
+/// Another party's server may be doing some work before it answers.
+const GUARDED_PATIENCE: Duration = Duration::from_secs(30);
 
-/// Fetches from addresses that the operator has configured. Clones share their connections.
+/// Makes requests. Clones share their connections.
 #[derive(Debug, Clone)]
 pub struct Fetcher {
     client: Client,
     allows_plain: bool,
+    /// With the client for the targets that it does not list.
+    guard: Option<(Targets, Client)>,
 }
 
 /// Why there is no answer.
@@ -26,6 +34,9 @@ pub enum Error {
     /// The address is not one that may be asked.
     #[error("`{0}` is neither an https address nor an http one on loopback")]
     Address(String),
+    /// The address is private or not HTTPS, and the operator has not listed it.
+    #[error("`{0}` is not a public https address; if it is meant, list its host in `allow-targets`")]
+    Guarded(String),
     /// The request failed, or was not answered with success.
     #[error("cannot fetch {0}: {1}")]
     Failed(String, String),
@@ -35,15 +46,18 @@ pub enum Error {
 }
 
 impl Fetcher {
-    /// A client that trusts these root certificates, in DER, or with none the system's.
+    /// A client for addresses that the operator has configured. It trusts these root certificates, in DER, or with none
+    /// the system's.
     pub fn new(roots: &[Bytes]) -> Result<Self, Error> {
-        let failed = |error: reqwest::Error| Error::Setup(cause(&error));
-        let mut builder = Client::builder().redirect(redirect::Policy::none()).no_proxy().timeout(PATIENCE);
-        if !roots.is_empty() {
-            let roots = roots.iter().map(|der| Certificate::from_der(der)).collect::<Result<Vec<_>, _>>();
-            builder = builder.tls_certs_only(roots.map_err(failed)?);
-        }
-        Ok(Self { client: builder.build().map_err(failed)?, allows_plain: false })
+        Ok(Self { client: client(roots, |it| it.timeout(PATIENCE))?, allows_plain: false, guard: None })
+    }
+
+    /// A client for addresses that others choose. It asks only public HTTPS ones, and the [`Targets`] that are `listed`.
+    pub fn guarded(roots: &[Bytes], listed: &[String]) -> Result<Self, Error> {
+        let targets = Targets::new(listed)?;
+        let guarded = client(roots, |it| it.timeout(GUARDED_PATIENCE).dns_resolver(targets.clone()))?;
+        let client = client(roots, |it| it.timeout(GUARDED_PATIENCE))?;
+        Ok(Self { client, allows_plain: true, guard: Some((targets, guarded)) })
     }
 
     /// Also allows plain HTTP beyond loopback, for answers that are signed themselves.
@@ -53,43 +67,81 @@ impl Fetcher {
 
     /// The body at `url`, of up to `limit` bytes.
     pub async fn get(&self, url: &str, limit: usize) -> Result<Bytes, Error> {
-        answer(self.client.get(self.address(url)?), url, limit).await
+        self.send(url, &[], None, limit).await
     }
 
     /// The answer to posting `body`, of up to `limit` bytes.
     pub async fn post(&self, url: &str, content_type: &str, body: Vec<u8>, limit: usize) -> Result<Bytes, Error> {
-        answer(self.client.post(self.address(url)?).header(header::CONTENT_TYPE, content_type).body(body), url, limit)
-            .await
+        self.send(url, &[("content-type", content_type.into())], Some(body), limit).await
     }
 
-    fn address(&self, text: &str) -> Result<Url, Error> {
-        let is_loopback = |host: &str| {
-            host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-        };
+    /// The answer, of up to `limit` bytes, to a request with these headers: a POST if it has a body, or else a GET.
+    pub async fn send(
+        &self,
+        url: &str,
+        headers: &[(&str, String)],
+        body: Option<Vec<u8>>,
+        limit: usize,
+    ) -> Result<Bytes, Error> {
+        let (client, address) = self.route(url)?;
+        let request = client.request(if body.is_some() { Method::POST } else { Method::GET }, address);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
+        let failed = |error: reqwest::Error| Error::Failed(url.into(), cause(error));
+        let mut response = body.into_iter().fold(request, |it, body| it.body(body)).send().await.map_err(failed)?;
+        if !response.status().is_success() {
+            return Err(Error::Failed(url.into(), format!("it answers {}", response.status())));
+        }
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            if body.len() + chunk.len() > limit {
+                return Err(Error::TooLarge(url.into(), limit));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body.into())
+    }
+
+    /// Fails if `url` would be refused now. It sends nothing there.
+    pub async fn check(&self, url: &str) -> Result<(), Error> {
+        let (_, address) = self.route(url)?;
+        match (&self.guard, address.domain()) {
+            (Some((targets, _)), Some(name)) if !targets.lists(&address) => {
+                targets.lookup(name).await.map(drop).map_err(|cause| Error::Failed(url.into(), cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn route(&self, text: &str) -> Result<(&Client, Url), Error> {
+        let is_loopback =
+            |url: &Url| url.host_str() == Some("localhost") || literal(url).is_some_and(|ip| ip.is_loopback());
         let allowed = |url: &Url| match url.scheme() {
-            "http" => self.allows_plain || url.host_str().is_some_and(is_loopback),
+            "http" => self.allows_plain || is_loopback(url),
             other => other == "https",
         };
-        Url::parse(text).ok().filter(allowed).ok_or_else(|| Error::Address(text.into()))
+        let url = Url::parse(text).ok().filter(allowed).ok_or_else(|| Error::Address(text.into()))?;
+        match self.guard.as_ref().filter(|(targets, _)| !targets.lists(&url)) {
+            None => Ok((&self.client, url)),
+            Some((targets, client)) if url.scheme() == "https" && literal(&url).is_none_or(|ip| targets.allows(ip)) => {
+                Ok((client, url))
+            }
+            Some(_) => Err(Error::Guarded(text.into())),
+        }
     }
 }
 
-async fn answer(request: RequestBuilder, url: &str, limit: usize) -> Result<Bytes, Error> {
-    let failed = |error: reqwest::Error| Error::Failed(url.into(), cause(&error));
-    let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
-    if !response.status().is_success() {
-        return Err(Error::Failed(url.into(), format!("it answers {}", response.status())));
+fn client(roots: &[Bytes], finish: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Client, Error> {
+    let failed = |error| Error::Setup(cause(error));
+    let mut builder = Client::builder().redirect(redirect::Policy::none()).no_proxy();
+    if !roots.is_empty() {
+        let roots = roots.iter().map(|der| Certificate::from_der(der)).collect::<Result<Vec<_>, _>>();
+        builder = builder.tls_certs_only(roots.map_err(failed)?);
     }
-    while let Some(chunk) = response.chunk().await.map_err(failed)? {
-        if body.len() + chunk.len() > limit {
-            return Err(Error::TooLarge(url.into(), limit));
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(body.into())
+    finish(builder).build().map_err(failed)
 }
 
 /// The innermost error says what went wrong, and the outer ones only where.
-fn cause(error: &reqwest::Error) -> String {
+fn cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
     std::iter::successors(error.source(), |&error| error.source()).last().map_or(error.to_string(), ToString::to_string)
 }

@@ -5,6 +5,7 @@
 
 mod entries;
 mod error;
+mod far;
 mod find;
 mod group;
 pub mod json;
@@ -28,6 +29,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use crate::error::Error;
+pub use crate::far::Far;
 pub use crate::group::{MemberStatus, Revocation, Status, is_loopback};
 use crate::session::Output;
 pub use crate::session::{Bid, Input, Key, Reply, Request, Selection, Targets, Task, Working, Writing};
@@ -123,13 +125,9 @@ impl Ops {
         inputs: queue::Receiver<Input>,
         replies: queue::Sender<Reply>,
     ) -> Result<(), Error> {
-        if let Request::As { agent, request } = request {
-            return Box::pin(self.as_agent(&agent).run(*request, inputs, replies)).await;
-        }
         let out = Output(replies);
         let operation = async {
             match request {
-                Request::As { .. } => unreachable!("it has been unwrapped"),
                 Request::Revoke { what, compromised } => self.revoke(what, compromised, &out).await,
                 Request::Permit { space, agent, write, take, validity } => {
                     self.permit(&space, &agent, [write, take], validity, &out).await

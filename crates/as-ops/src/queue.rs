@@ -71,7 +71,7 @@ impl<T> Receiver<T> {
 impl Message for Input {
     fn bytes(&self) -> usize {
         match self {
-            Self::Line(text) | Self::Save(_, text) | Self::Verdict(_, Ok(text)) => text.len(),
+            Self::Line(text) | Self::Save(_, text) | Self::Update(_, text) | Self::Verdict(_, Ok(text)) => text.len(),
             _ => 0,
         }
     }

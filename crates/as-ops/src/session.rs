@@ -110,13 +110,6 @@ pub enum Request {
     },
     /// Mints the next content key, and replies with its epoch.
     Rotate,
-    /// Another request, on behalf of one of this peer's agents.
-    As {
-        /// The agent's name.
-        agent: String,
-        /// The request.
-        request: Box<Request>,
-    },
 }
 
 /// Where and how entries are written.
@@ -209,6 +202,8 @@ pub enum Input {
     Unreadable(String),
     /// What a [`Task`] has done so far, as JSON text, for its next attempt to resume from.
     Save(u64, String),
+    /// Something that a [`Task`] has to show before its verdict, as JSON text. Only some operations heed it.
+    Update(u64, String),
     /// How a [`Task`] went: its result as JSON text, or its failure.
     Verdict(u64, Result<String, Failure>),
     /// No more lines; or for a worker, no more tasks.
@@ -245,6 +240,9 @@ pub struct Task {
     pub entry: Box<RawValue>,
     /// What an earlier attempt last saved, as JSON text.
     pub progress: Option<String>,
+    /// What else its program is to find in its environment.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<(String, String)>,
 }
 
 impl Selection {

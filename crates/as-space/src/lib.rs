@@ -66,7 +66,7 @@ pub use report::{Report, Step, TaskState};
 pub use settings::{Admission, Settings, Signing, SpaceSettings};
 pub use space::{Pages, Space};
 pub use spaces::{Overview, SpaceStatus, Spaces, WorkerStatus};
-pub use tags::CAUSE_TAG;
+pub use tags::{CAUSE_TAG, is_own_type};
 pub use taken::{Hold, Taken};
 pub use tasks::Limit;
 pub use template::{Clause, Template};

@@ -20,6 +20,6 @@ pub(crate) const RETRY_TAG: &str = "aspace:retry";
 pub(crate) const CREDENTIAL: &str = "ai.badmonkey.agentspaces.space.replicated.SpaceCredential#v1";
 
 /// Whether a type is one of the fabric's own, which every shard holds and no advertisement names.
-pub(crate) fn is_own_type(schema: &str) -> bool {
+pub fn is_own_type(schema: &str) -> bool {
     schema.starts_with("aspace.") || schema == CREDENTIAL
 }

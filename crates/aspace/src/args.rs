@@ -11,6 +11,7 @@ use agentspaces::wire::ad::Endpoint;
 use agentspaces::{Profile, WorkOptions};
 use clap::{ArgGroup, Parser, Subcommand};
 
+use crate::a2a::A2a;
 use crate::stream;
 use crate::trust::{Permit, Revoke};
 
@@ -125,6 +126,8 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Serve other parties' agents, and call theirs
+    A2a(A2a),
     /// Run a whole fleet on this machine, with nothing to set up
     Demo,
     /// Kill the processes that a `work` command leaves behind
@@ -165,6 +168,12 @@ pub(crate) struct Up {
     /// dev-local, mtls, mtls-oidc or zero-trust [default: as last time]
     #[arg(long, value_name = "NAME")]
     pub(crate) profile: Option<Profile>,
+    /// Also serve the A2A gateway here, such as 127.0.0.1:8080
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) a2a: Option<String>,
+    /// The gateway is behind a proxy, which callers reach at this URL
+    #[arg(long, value_name = "URL")]
+    pub(crate) a2a_proxy: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -278,6 +287,16 @@ pub(crate) struct Work {
     /// With --join, read that peer's settings from this file, in the form of aspace.toml
     #[arg(long, value_name = "FILE", requires = "join")]
     pub(crate) settings: Option<PathBuf>,
+    /// In an auction, ask this number for each task, or the number in this field of it. The lowest bid wins
+    #[arg(long, value_name = "NUMBER|FIELD", allow_negative_numbers = true, value_parser = bid)]
+    bid: Option<Bid>,
+    #[command(flatten)]
+    pub(crate) running: Running,
+}
+
+/// How a worker runs its program.
+#[derive(clap::Args)]
+pub(crate) struct Running {
     /// Start the program once, and give it a line of JSON for each task; it prints a line for each, in order
     #[arg(long)]
     stream: bool,
@@ -285,9 +304,6 @@ pub(crate) struct Work {
     /// "result", "error" (and "fatal": true), "defer": true or "progress"
     #[arg(long, requires = "stream")]
     envelope: bool,
-    /// In an auction, ask this number for each task, or the number in this field of it. The lowest bid wins
-    #[arg(long, value_name = "NUMBER|FIELD", allow_negative_numbers = true, value_parser = bid)]
-    bid: Option<Bid>,
     /// How many tasks to run at once
     #[arg(long, value_name = "N", default_value_t = WorkOptions::default().jobs)]
     jobs: usize,
@@ -301,8 +317,9 @@ pub(crate) struct Work {
     #[arg(long, value_parser = duration)]
     backoff: Option<Duration>,
     /// Pause, and spend no attempts, once this many different tasks have failed in a row; 0 is never
-    #[arg(long, value_name = "N", default_value_t = WorkOptions::default().pause_after)]
-    pause_after: u32,
+    /// [default: 5, and 0 under `a2a`]
+    #[arg(long, value_name = "N")]
+    pause_after: Option<u32>,
     /// Stop the program, and spend an attempt, after this long [default: never]
     #[arg(long, value_parser = positive)]
     timeout: Option<Duration>,
@@ -368,30 +385,30 @@ impl Read {
 }
 
 impl Work {
+    pub(crate) fn working(&self) -> Working {
+        let (produces, options) = (self.produces.clone(), self.running.options(WorkOptions::default()));
+        Working { selection: self.matching.selection(), produces, bid: self.bid.clone(), options }
+    }
+}
+
+impl Running {
     pub(crate) fn streaming(&self) -> Option<stream::Options> {
         self.stream.then_some(stream::Options { envelope: self.envelope, timeout: self.timeout })
     }
 
-    pub(crate) fn working(&self) -> Working {
-        let usual = WorkOptions::default();
-        let options = WorkOptions {
+    pub(crate) fn options(&self, usual: WorkOptions) -> WorkOptions {
+        WorkOptions {
             jobs: self.jobs,
             lease: self.lease.unwrap_or(usual.lease),
             attempts: self.attempts,
             backoff: self.backoff.unwrap_or(usual.backoff),
-            pause_after: self.pause_after,
+            pause_after: self.pause_after.unwrap_or(usual.pause_after),
             // A stream's tasks wait in line, so only this side can tell which has run for too long.
             timeout: self.timeout.filter(|_| !self.stream),
             grace: self.grace.unwrap_or(usual.grace),
             max_tasks: self.max_tasks,
             exit_when_idle: self.exit_when_idle,
             alone: self.alone,
-        };
-        Working {
-            selection: self.matching.selection(),
-            produces: self.produces.clone(),
-            bid: self.bid.clone(),
-            options,
         }
     }
 }
@@ -416,7 +433,7 @@ fn bid(text: &str) -> Result<Bid, &'static str> {
     }
 }
 
-fn entry_id(text: &str) -> Result<EntryId, &'static str> {
+pub(crate) fn entry_id(text: &str) -> Result<EntryId, &'static str> {
     text.trim().trim_matches('"').parse().map_err(|_| "give a task's id, as `write` prints it")
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::de::DeserializeOwned;
 
-use crate::messages::{Answer, Messages, send};
+use crate::messages::{Answer, Asked, Messages, send};
 use crate::{lines, note, socket};
 
 /// Standard output is a pipe whose reader has gone.
@@ -22,8 +22,8 @@ impl Display for OutputClosed {
 }
 
 /// Runs a request that has one answer.
-pub(crate) async fn ask<T: DeserializeOwned>(caller: &socket::Caller, request: Request) -> Result<T> {
-    let ((mut messages, _writer), mut answer) = (socket::connect(caller, &request).await?, None);
+pub(crate) async fn ask<T: DeserializeOwned>(caller: &socket::Caller, asked: impl Into<Asked>) -> Result<T> {
+    let ((mut messages, _writer), mut answer) = (socket::connect(caller, asked.into()).await?, None);
     while let Some(reply) = next_reply(&mut messages).await? {
         match reply {
             Reply::Data(json) => answer = Some(serde_json::from_str(json.get())?),
@@ -35,10 +35,17 @@ pub(crate) async fn ask<T: DeserializeOwned>(caller: &socket::Caller, request: R
 }
 
 /// Runs a request and prints its answers. With `entries`, it sends the one entry given, or else standard input.
-pub(crate) async fn stream(caller: &socket::Caller, request: Request, entries: Option<Option<String>>) -> Result<()> {
-    let (mut messages, mut writer) = socket::connect(caller, &request).await?;
-    let in_bulk = matches!((&request, &entries), (Request::Call { .. }, Some(None)) | (Request::Results { .. }, _))
-        && io::stderr().is_terminal();
+pub(crate) async fn stream(
+    caller: &socket::Caller,
+    asked: impl Into<Asked>,
+    entries: Option<Option<String>>,
+) -> Result<()> {
+    let asked = asked.into();
+    let in_bulk = matches!(
+        (&asked, &entries),
+        (Asked::Fleet(Request::Call { .. }), Some(None)) | (Asked::Fleet(Request::Results { .. }), _)
+    ) && io::stderr().is_terminal();
+    let (mut messages, mut writer) = socket::connect(caller, asked).await?;
     let feed = async {
         // If the peer stops reading, its answer says why.
         _ = match entries {

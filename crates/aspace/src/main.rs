@@ -1,5 +1,6 @@
 //! The `aspace` command. `up` runs a peer; the other commands reach it through a socket in its home.
 
+mod a2a;
 mod args;
 mod client;
 mod demo;
@@ -26,6 +27,7 @@ use clap::Parser;
 use tokio::runtime::Builder;
 
 use crate::args::{Args, Command, Work};
+use crate::program::Dialect;
 use crate::socket::Caller;
 
 #[global_allocator]
@@ -71,10 +73,11 @@ fn run(Args { home, agent, command }: Args) -> Result<()> {
                 reaper::run(&mark);
                 Ok(())
             }
+            Command::A2a(a2a) => a2a::run(&caller?, a2a).await,
             Command::Demo => demo::run().await,
             Command::Invite { expires, fleet, delegate } => {
                 let ticket: String = client::ask(&caller?, Request::Invite { expires, fleet, delegate }).await?;
-                trust::print_ticket(&ticket)
+                trust::print_secret(&ticket)
             }
             Command::Revoke(revoke) => client::stream(&caller?, revoke.request()?, None).await,
             Command::Permit(permit) => client::stream(&caller?, permit.request(), None).await,
@@ -91,7 +94,7 @@ fn run(Args { home, agent, command }: Args) -> Result<()> {
             Command::Watch { space } => client::stream(&caller?, Request::Watch { space }, None).await,
             Command::Work(mut work) => match work.join.take() {
                 Some(ticket) => visit::run(&ticket, agent, work).await,
-                None => work::run(&caller?, work).await,
+                None => work::run(&caller?, Request::Work(work.working()), work.running, Dialect::Json).await,
             },
             Command::Results { space, batch, timeout } => {
                 client::stream(&caller?, Request::Results { space, batch, timeout }, None).await

@@ -6,6 +6,7 @@
 use std::io::{self, Write};
 use std::mem::{replace, take};
 
+use agentspaces::a2a::Command;
 use agentspaces::ops::{Input, Reply, Request, Task};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,15 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 const BUFFER_BYTES: usize = 64 << 10;
+
+/// The first message: the name of the agent to act as, if not the usual one, and what it asks.
+pub(crate) type Opening = (Option<String>, Asked);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Asked {
+    Fleet(Request),
+    Cell(Command),
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Answer {
@@ -97,7 +107,19 @@ pub(crate) async fn send(
     writer.write_all(&bytes).await
 }
 
-impl Message for Request {
+impl From<Request> for Asked {
+    fn from(request: Request) -> Self {
+        Self::Fleet(request)
+    }
+}
+
+impl From<Command> for Asked {
+    fn from(command: Command) -> Self {
+        Self::Cell(command)
+    }
+}
+
+impl Message for Opening {
     fn slot(&mut self) -> Option<Slot<'_>> {
         None
     }
@@ -105,7 +127,7 @@ impl Message for Request {
 
 impl Message for Input {
     fn slot(&mut self) -> Option<Slot<'_>> {
-        let (Self::Line(text) | Self::Verdict(_, Ok(text))) = self else { return None };
+        let (Self::Line(text) | Self::Update(_, text) | Self::Verdict(_, Ok(text))) = self else { return None };
         Some(Slot::Text(text))
     }
 }

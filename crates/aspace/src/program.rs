@@ -11,6 +11,7 @@ use agentspaces::Failure;
 use agentspaces::ops::{Input, Task};
 use anyhow::Result;
 use futures_util::future::maybe_done;
+use serde_json::value::RawValue;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
@@ -29,6 +30,17 @@ const ERROR_BYTES: usize = 600;
 const MAX_VARIABLE_BYTES: usize = 127 << 10;
 /// How long its output may stay open once it has exited, by a process that left its group and has yet to be found.
 pub(crate) const STRAGGLER: Duration = Duration::from_millis(250);
+
+/// What the program reads and prints.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Dialect {
+    /// One JSON value each way.
+    Json,
+    /// The text of a JSON string each way, with a newline after it.
+    Text,
+    /// One JSON value in, and any number out, each of which is passed on as it comes.
+    Sequence,
+}
 
 /// Runs the program for each task that comes, until `events` closes.
 pub(crate) async fn serve(crew: &Arc<Crew>, mut events: UnboundedReceiver<Event>) -> Result<()> {
@@ -73,12 +85,13 @@ async fn attend(crew: Arc<Crew>, task: Task, recall: CancellationToken) -> Resul
 
 /// Gives the program's output or its failure. The outer error is that it could not be started.
 async fn run(crew: &Crew, task: Task) -> io::Result<Result<String, Failure>> {
-    let (Task { serial, id, attempt, epoch, entry, progress }, (inlet, outlet)) = (task, progress::pipe()?);
+    let (Task { serial, id, attempt, epoch, entry, progress, variables }, (inlet, outlet)) = (task, progress::pipe()?);
     let mut program = crew.command(serial);
     program
         .env("ASPACE_TASK", id.to_string())
         .env("ASPACE_ATTEMPT", attempt.to_string())
         .env("ASPACE_EPOCH", epoch.to_string())
+        .envs(variables)
         .env_remove("ASPACE_PROGRESS")
         .envs(progress.filter(|saved| saved.len() <= MAX_VARIABLE_BYTES).map(|saved| ("ASPACE_PROGRESS", saved)));
     let mut child = inlet.lend(|path| program.env("ASPACE_SAVE", path).spawn())?;
@@ -87,12 +100,23 @@ async fn run(crew: &Crew, task: Task) -> io::Result<Result<String, Failure>> {
     let ((mut stdin, stdout), stderr) = pipes.expect("all three are piped");
 
     let (mut output, mut errors) = (Vec::new(), Vec::new());
+    let input = if crew.dialect == Dialect::Text {
+        serde_json::from_str(entry.get())?
+    } else {
+        String::from(Box::<str>::from(entry))
+    };
     let status = {
         // A program need not read its input.
-        let feed = async move { _ = stdin.write_all((String::from(Box::<str>::from(entry)) + "\n").as_bytes()).await };
+        let feed = async move { _ = stdin.write_all((input + "\n").as_bytes()).await };
         let mut stdout = stdout.take(MAX_JSON_BYTES as u64 + 1);
         let collect = async {
-            while stdout.read_buf(&mut output).await.is_ok_and(|read| read > 0) {}
+            while stdout.read_buf(&mut output).await.is_ok_and(|read| read > 0) {
+                if crew.dialect == Dialect::Sequence {
+                    for value in take_values(&mut output) {
+                        _ = crew.peer.send(Input::Update(serial, value)).await;
+                    }
+                }
+            }
             drop(stdout);
         };
         let mut saves = pin!(maybe_done(outlet.relay(serial, &crew.peer)));
@@ -105,7 +129,20 @@ async fn run(crew: &Crew, task: Task) -> io::Result<Result<String, Failure>> {
         _ = tokio::time::timeout(STRAGGLER, async { tokio::join!(pipes, saves) }).await;
         status?
     };
-    Ok(judge(status, output, &errors))
+    Ok(judge(crew.dialect, status, output, &errors))
+}
+
+/// Takes the whole JSON values from the start of some output. It looks only once a line has ended as one might, so that
+/// a long value is not read again for each piece of it.
+fn take_values(output: &mut Vec<u8>) -> Vec<String> {
+    if !matches!(output.trim_ascii_end().last(), Some(b'}' | b'"')) {
+        return Vec::new();
+    }
+    let mut stream = serde_json::Deserializer::from_slice(output).into_iter::<&RawValue>();
+    let values = stream.by_ref().map_while(Result::ok).map(|value| value.get().into()).collect();
+    let taken = stream.byte_offset();
+    output.drain(..taken);
+    values
 }
 
 /// Passes the program's standard error on, and keeps the end of it.
@@ -131,13 +168,18 @@ pub(crate) fn failure(status: ExitStatus, errors: &[u8]) -> Failure {
     }
 }
 
-fn judge(status: ExitStatus, output: Vec<u8>, errors: &[u8]) -> Result<String, Failure> {
+fn judge(dialect: Dialect, status: ExitStatus, output: Vec<u8>, errors: &[u8]) -> Result<String, Failure> {
     match status.code() {
         _ if output.len() > MAX_JSON_BYTES => Err(Failure::Retry(format!("its output is over {MAX_JSON_BYTES} bytes"))),
-        Some(0) if output.trim_ascii().is_empty() => {
-            Err(Failure::Retry("it printed nothing, and a result is one JSON value".into()))
+        Some(0) => {
+            let text = String::from_utf8(output).map_err(|_| Failure::Retry("its output is not UTF-8".into()))?;
+            match dialect {
+                Dialect::Text => Ok(serde_json::to_string(text.strip_suffix('\n').unwrap_or(&text))?),
+                _ if !text.trim_ascii().is_empty() => Ok(text),
+                Dialect::Sequence => Ok("{}".into()),
+                Dialect::Json => Err(Failure::Retry("it printed nothing, and a result is one JSON value".into())),
+            }
         }
-        Some(0) => String::from_utf8(output).map_err(|_| Failure::Retry("its output is not UTF-8".into())),
         _ => Err(failure(status, errors)),
     }
 }

@@ -1,6 +1,6 @@
 //! The socket in a peer's home: one request per connection.
 //!
-//! The caller sends a [`Request`] and then [`Input`]s. The peer sends [`Answer`]s. Closing it ends the request.
+//! The caller sends an [`Opening`] and then [`Input`]s. The peer sends [`Answer`]s. Closing it ends the request.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -8,15 +8,18 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use agentspaces::Ops;
-use agentspaces::ops::{Input, Request, queue};
+use agentspaces::a2a::Gateway;
+use agentspaces::ops::queue::{Receiver, Sender};
+use agentspaces::ops::{Input, Reply, Request, queue};
 use anyhow::{Context, Result};
 use tokio::net::unix::OwnedWriteHalf;
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::messages::{Answer, Messages, send};
+use crate::messages::{Answer, Asked, Messages, Opening, send};
 
 const NAME: &str = "aspace.sock";
 
@@ -24,6 +27,15 @@ const NAME: &str = "aspace.sock";
 pub(crate) struct Caller {
     pub(crate) home: PathBuf,
     pub(crate) agent: Option<String>,
+}
+
+/// What answers the commands.
+#[derive(Clone)]
+pub(crate) struct Services {
+    pub(crate) ops: Ops,
+    /// The cell that `a2a` commands are about, and this peer's replica of it.
+    pub(crate) cell: String,
+    pub(crate) gateway: Option<Arc<Gateway>>,
 }
 
 /// The peer's end. Dropping it removes the socket.
@@ -43,15 +55,15 @@ impl Door {
         Ok(Self { listener, path })
     }
 
-    pub(crate) async fn serve(&self, ops: &Ops) {
+    pub(crate) async fn serve(&self, services: &Services) {
         loop {
             match self.listener.accept().await {
                 Ok((stream, _)) if stream.peer_cred().is_ok_and(|it| is_owner(it.uid())) => {
-                    _ = tokio::spawn(attend(ops.clone(), stream))
+                    _ = tokio::spawn(attend(services.clone(), stream))
                 }
                 Ok(_) => {}
                 Err(error) => {
-                    ops.group().local().notice(format!("cannot accept a command: {error}"));
+                    services.ops.group().local().notice(format!("cannot accept a command: {error}"));
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             }
@@ -66,7 +78,7 @@ impl Drop for Door {
 }
 
 /// Opens the caller's end, and sends the request.
-pub(crate) async fn connect(Caller { home, agent }: &Caller, request: &Request) -> Result<(Messages, OwnedWriteHalf)> {
+pub(crate) async fn connect(Caller { home, agent }: &Caller, asked: Asked) -> Result<(Messages, OwnedWriteHalf)> {
     let stream = at_socket(home, |path| std::os::unix::net::UnixStream::connect(path)).map_err(|error| {
         let home = home.display();
         match error.kind() {
@@ -77,32 +89,44 @@ pub(crate) async fn connect(Caller { home, agent }: &Caller, request: &Request) 
         }
     })?;
     stream.set_nonblocking(true)?;
-    let on_behalf = agent.clone().map(|agent| Request::As { agent, request: request.clone().into() });
-    begin(UnixStream::from_std(stream)?, on_behalf.as_ref().unwrap_or(request)).await
+    begin(UnixStream::from_std(stream)?, (agent.clone(), asked)).await
 }
 
 /// Like [`connect`], to a peer in this process.
-pub(crate) async fn connect_within(ops: &Ops, request: &Request) -> Result<(Messages, OwnedWriteHalf)> {
+pub(crate) async fn connect_within(ops: &Ops, request: Request) -> Result<(Messages, OwnedWriteHalf)> {
     let (ours, theirs) = UnixStream::pair()?;
-    tokio::spawn(attend(ops.clone(), theirs));
-    begin(ours, request).await
+    tokio::spawn(attend(Services { ops: ops.clone(), cell: String::new(), gateway: None }, theirs));
+    begin(ours, (None, request.into())).await
 }
 
-async fn begin(stream: UnixStream, request: &Request) -> Result<(Messages, OwnedWriteHalf)> {
+async fn begin(stream: UnixStream, opening: Opening) -> Result<(Messages, OwnedWriteHalf)> {
     let (reader, mut writer) = stream.into_split();
-    send(&mut writer, [request.clone()]).await?;
+    send(&mut writer, [opening]).await?;
     Ok((Messages::new(reader), writer))
 }
 
-async fn attend(ops: Ops, stream: UnixStream) -> io::Result<()> {
+impl Services {
+    async fn run(self, (agent, asked): Opening, inputs: Receiver<Input>, replies: Sender<Reply>) -> Result<(), String> {
+        let ops = agent.map_or(self.ops.clone(), |agent| self.ops.as_agent(&agent));
+        match asked {
+            Asked::Fleet(request) => ops.run(request, inputs, replies).await.map_err(|error| error.to_string()),
+            Asked::Cell(command) => command
+                .run(&ops, &self.cell, self.gateway.as_deref(), inputs, replies)
+                .await
+                .map_err(|error| error.to_string()),
+        }
+    }
+}
+
+async fn attend(services: Services, stream: UnixStream) -> io::Result<()> {
     let (reader, mut writer) = stream.into_split();
     let mut messages = Messages::new(reader);
-    let Some(request) = messages.next().await else {
+    let Some(opening) = messages.next().await else {
         let end = Answer::End(Err("the running peer is another version of aspace; restart it".into()));
         return send(&mut writer, [end]).await;
     };
     let ((inputs, input_queue), (reply_queue, mut replies)) = (queue::new::<Input>(), queue::new());
-    let mut operation = tokio::spawn(async move { ops.run(request, input_queue, reply_queue).await });
+    let mut operation = tokio::spawn(services.run(opening, input_queue, reply_queue));
     let listen = async {
         while let Some(input) = messages.next().await {
             _ = inputs.send(input).await;
@@ -115,7 +139,7 @@ async fn attend(ops: Ops, stream: UnixStream) -> io::Result<()> {
                 biased;
                 Some(batch) = replies.next_batch() => send(&mut writer, batch.into_iter().map(Answer::Reply)).await?,
                 ended = &mut operation => {
-                    let end = Answer::End(ended?.map_err(|error| error.to_string()));
+                    let end = Answer::End(ended?);
                     let last = std::iter::from_fn(|| replies.waiting()).map(Answer::Reply);
                     return send(&mut writer, last.chain([end])).await;
                 }

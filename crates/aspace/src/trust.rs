@@ -91,13 +91,13 @@ pub(crate) fn identify(home: &Path) -> Result<()> {
     client::print(&json!({ "peer": identity.id(), "key": multibase(key), "did": did_key(key) }))
 }
 
-/// Prints a ticket. A file that the output goes to is made its owner's alone first.
-pub(crate) fn print_ticket(ticket: &str) -> Result<()> {
+/// Prints a ticket, a key or a token. A file that the output goes to is made its owner's alone first.
+pub(crate) fn print_secret(secret: &str) -> Result<()> {
     let output = std::io::stdout();
     if fstat(&output).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file()) {
         _ = fchmod(&output, Mode::RUSR | Mode::WUSR);
     }
-    client::print(&ticket)
+    client::print(&secret)
 }
 
 /// Text without any ticket that has strayed into it, as one given in the wrong place does into the error.

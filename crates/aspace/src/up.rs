@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use agentspaces::a2a::{Gateway, Plugins};
 use agentspaces::{Builder, Join, Peer, Ticket};
 use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::args::Up;
 use crate::signals::{self, StopSignals};
-use crate::socket::Door;
+use crate::socket::{Door, Services};
 use crate::{client, note};
 
 /// Damage that is back this soon after a restart is not of a kind that restarts repair.
@@ -18,16 +19,18 @@ const RELAPSE: Duration = Duration::from_secs(10);
 pub(crate) async fn run(home: &Path, up: Up) -> Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
     signals::survive_file_limit()?;
-    let builder = builder(up)?.home(home);
-    let mut peer = builder.clone().start().await?;
+    let builder = builder(&up)?.home(home);
+    let (mut peer, mut services) = start(&builder, &up).await?;
     let (mut signals, door) = (StopSignals::catch()?, Door::open(home)?);
     let listen: Vec<_> = peer.listening().iter().map(ToString::to_string).collect();
-    client::print(&json!({ "peer": peer.id(), "group": peer.ops().group().id(), "listen": listen }))?;
+    let mut ready = json!({ "peer": peer.id(), "group": peer.ops().group().id(), "listen": listen });
+    services.gateway.iter().for_each(|gateway| ready["a2a"] = gateway.url().into());
+    client::print(&ready)?;
 
     let mut restarted: Option<Instant> = None;
     let ended = loop {
         let failure = tokio::select! {
-            () = door.serve(peer.ops()) => break Ok(()),
+            () = door.serve(&services) => break Ok(()),
             () = signals.next() => break Ok(()),
             failure = peer.failed() => failure,
         };
@@ -35,11 +38,11 @@ pub(crate) async fn run(home: &Path, up: Up) -> Result<()> {
             break Err(failure.into());
         }
         note(&format!("{failure}; restarting to repair it"));
-        peer.stop().await;
-        (peer, restarted) = (builder.clone().start().await?, Some(Instant::now()));
+        stop(peer, services).await;
+        ((peer, services), restarted) = (start(&builder, &up).await?, Some(Instant::now()));
     };
     drop(door);
-    match peer.stop().await {
+    match stop(peer, services).await {
         0 => {}
         1 => note("1 change exists only on this peer; keep its home, and start it again when a member is in reach"),
         count => note(&format!(
@@ -49,15 +52,39 @@ pub(crate) async fn run(home: &Path, up: Up) -> Result<()> {
     ended
 }
 
+async fn start(builder: &Builder, up: &Up) -> Result<(Peer, Services)> {
+    let peer = builder.clone().start().await?;
+    let mut settings = peer.a2a_settings().clone();
+    settings.listen = up.a2a.clone().or(settings.listen);
+    settings.public_url = up.a2a_proxy.clone().or(settings.public_url);
+    settings.behind_proxy |= up.a2a_proxy.is_some();
+    let mut services = Services { ops: peer.ops().clone(), cell: settings.cell.clone(), gateway: None };
+    if settings.listen.is_some() || up.a2a_proxy.is_some() {
+        match Gateway::start(peer.ops(), settings, Plugins::default()).await {
+            Ok(gateway) => services.gateway = Some(gateway.into()),
+            Err(error) => return (peer.stop().await, Err(error.into())).1,
+        }
+    }
+    Ok((peer, services))
+}
+
+/// Gives how many changes exist only on this peer.
+async fn stop(peer: Peer, services: Services) -> u64 {
+    if let Some(gateway) = services.gateway {
+        gateway.stop().await;
+    }
+    peer.stop().await
+}
+
 /// The ticket in `text`, or in the file that it names as `@FILE`.
 pub(crate) fn ticket(text: &str) -> Result<Ticket> {
     let read = |file| std::fs::read_to_string(file).with_context(|| format!("cannot read the ticket in {file}"));
     Ok(text.strip_prefix('@').map_or_else(|| Ok(text.into()), read)?.parse()?)
 }
 
-fn builder(up: Up) -> Result<Builder> {
+fn builder(up: &Up) -> Result<Builder> {
     let ticket = up.join.as_deref().map(ticket).transpose()?;
-    let join = ticket.map(Join::ticket).or(up.founding.as_deref().map(Join::text)).or(up.group.map(Join::id));
+    let join = ticket.map(Join::ticket).or(up.founding.as_deref().map(Join::text)).or(up.group.clone().map(Join::id));
 
     let mut builder = join
         .into_iter()

@@ -8,6 +8,7 @@ use agentspaces::{Builder, Join, Peer};
 use anyhow::{Result, ensure};
 
 use crate::args::Work;
+use crate::program::Dialect;
 use crate::signals::StopSignals;
 use crate::{note, socket, up, work};
 
@@ -28,8 +29,8 @@ pub(crate) async fn run(ticket: &str, agent: Option<String>, work: Work) -> Resu
     let ops = agent.map_or(peer.ops().clone(), |agent| peer.ops().as_agent(&agent));
 
     let mut signals = StopSignals::catch()?;
-    let connection = socket::connect_within(&ops, &Request::Work(working)).await?;
-    let worked = work::serve(connection, work, &mut signals).await;
+    let connection = socket::connect_within(&ops, Request::Work(working)).await?;
+    let worked = work::serve(connection, work.running, Dialect::Json, &mut signals).await;
     let patience = if signals.has_come() { grace } else { Duration::MAX };
     tokio::select! {
         _ = tokio::time::timeout(patience, hand_over(&peer)) => {}

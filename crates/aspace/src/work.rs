@@ -6,15 +6,16 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use agentspaces::ops::queue::{self, Sender};
-use agentspaces::ops::{Input, Reply, Request, Task};
+use agentspaces::ops::{Input, Reply, Task};
 use anyhow::{Context, Result, anyhow};
 use tokio::net::unix::OwnedWriteHalf;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::args::Work;
-use crate::messages::{Messages, send};
+use crate::args::Running;
+use crate::messages::{Asked, Messages, send};
+use crate::program::Dialect;
 use crate::reaper::Reaper;
 use crate::signals::StopSignals;
 use crate::{client, note, program, socket, stream};
@@ -24,6 +25,7 @@ pub(crate) const FINISHING: &str = "finishing the running tasks; stop again to h
 /// What every run of the program shares.
 pub(crate) struct Crew {
     command: Vec<OsString>,
+    pub(crate) dialect: Dialect,
     pub(crate) reaper: Reaper,
     pub(crate) peer: Sender<Input>,
 }
@@ -38,15 +40,21 @@ pub(crate) enum Event {
     Recall,
 }
 
-pub(crate) async fn run(caller: &socket::Caller, work: Work) -> Result<()> {
+pub(crate) async fn run(
+    caller: &socket::Caller,
+    asked: impl Into<Asked>,
+    running: Running,
+    dialect: Dialect,
+) -> Result<()> {
     let mut signals = StopSignals::catch()?;
-    serve(socket::connect(caller, &Request::Work(work.working())).await?, work, &mut signals).await
+    serve(socket::connect(caller, asked.into()).await?, running, dialect, &mut signals).await
 }
 
 /// Has the program do each task that comes, until the peer ends the request.
 pub(crate) async fn serve(
     (mut messages, mut writer): (Messages, OwnedWriteHalf),
-    work: Work,
+    running: Running,
+    dialect: Dialect,
     signals: &mut StopSignals,
 ) -> Result<()> {
     let reaper = Reaper::start().context("cannot start the process that cleans up after this one")?;
@@ -57,8 +65,8 @@ pub(crate) async fn serve(
             && send(&mut writer, batch).await.is_ok()
         {}
     }));
-    let (streaming, (events, queue)) = (work.streaming(), mpsc::unbounded_channel());
-    let crew = Arc::new(Crew { command: work.program, reaper, peer: peer.clone() });
+    let (streaming, (events, queue)) = (running.streaming(), mpsc::unbounded_channel());
+    let crew = Arc::new(Crew { command: running.program, dialect, reaper, peer: peer.clone() });
 
     let listen = async move {
         loop {

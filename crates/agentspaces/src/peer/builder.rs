@@ -157,8 +157,18 @@ impl Builder {
         if let Some(note) = &repair_note {
             node.local().notice(format!("the store has been repaired, and members will supply what it lost: {note}"));
         }
-        let host =
-            Host { node, guard, settings, rotation, open: config.open == Some(true), damage, repair_note, _home: home };
+        let host = Host {
+            node,
+            guard,
+            settings,
+            rotation,
+            open: config.open == Some(true),
+            #[cfg(feature = "a2a")]
+            a2a: config.a2a.take().unwrap_or_default(),
+            damage,
+            repair_note,
+            _home: home,
+        };
         let entered = async {
             let groups = enter_groups(&host, self.join.or(ticket.clone().map(Join::ticket))).await?;
             if let Some((path, ticket)) = self.ticket_file.zip(ticket) {

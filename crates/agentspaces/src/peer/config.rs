@@ -37,6 +37,10 @@ pub(super) const TEMPLATE: &str = r#"# This peer's settings. Options of `aspace 
 # auction = false                    # give each take to the lowest bid
 # signing = "single"                 # "batched" is faster, and only our own peers can verify it
 # read-only = false                  # refuse this peer's own writes and takes
+
+# [a2a]
+# listen = "127.0.0.1:8080"          # serve the A2A gateway here
+# name = "AgentSpaces agent"         # what its card calls it
 "#;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -55,6 +59,8 @@ pub(super) struct Config {
     #[serde(skip)]
     pub(super) profile: Option<Profile>,
     pub(super) spaces: BTreeMap<String, SpaceSettings>,
+    #[cfg(feature = "a2a")]
+    pub(super) a2a: Option<as_a2a::Settings>,
 }
 
 /// Kept so that a bare restart listens where the members expect it.
@@ -75,6 +81,8 @@ impl Config {
             unusable(path)(format!("line {}: {}", before.split('\n').count(), error.message()))
         })?;
         config.security.iter_mut().for_each(|security| security.anchor(path.parent().unwrap_or(path)));
+        #[cfg(feature = "a2a")]
+        config.a2a.iter_mut().for_each(|a2a| a2a.anchor(path.parent().unwrap_or(path)));
         Ok(config)
     }
 
@@ -92,6 +100,8 @@ impl Config {
             security: self.security.or(weaker.security),
             profile: self.profile,
             spaces: weaker.spaces,
+            #[cfg(feature = "a2a")]
+            a2a: self.a2a.or(weaker.a2a),
         }
     }
 

@@ -50,6 +50,8 @@ struct Host {
     settings: Settings,
     rotation: Rotation,
     open: bool,
+    #[cfg(feature = "a2a")]
+    a2a: as_a2a::Settings,
     damage: watch::Sender<Option<as_store::Error>>,
     repair_note: Option<String>,
     _home: Option<Home>,
@@ -141,6 +143,12 @@ impl Peer {
     /// The operations on each of its other groups, those resumed from its home among them.
     pub fn other_groups(&self) -> Vec<Ops> {
         self.others().clone()
+    }
+
+    /// The `[a2a]` table of its settings, with which a [`Gateway`](as_a2a::Gateway) can be started on it.
+    #[cfg(feature = "a2a")]
+    pub fn a2a_settings(&self) -> &as_a2a::Settings {
+        &self.host.a2a
     }
 
     /// What was repaired in its store as it started, if anything was.

@@ -1,0 +1,53 @@
+//! A cell as any member of its fleet sees it.
+
+use std::sync::Arc;
+
+use as_govern::{Records, check_name};
+use as_ops::Ops;
+use as_space::Space;
+
+use crate::Error;
+
+/// The record of the workspaces that are resident on the cell.
+pub(crate) const RESIDENTS: &str = "residents";
+
+/// One deployment of the gateway on a fleet. Clones share it.
+#[derive(Clone)]
+pub struct Cell {
+    pub(crate) name: Arc<str>,
+    pub(crate) ops: Ops,
+    pub(crate) records: Records,
+}
+
+impl Cell {
+    /// Opens the cell called `name`, once this peer has caught up with the members in reach.
+    pub async fn open(ops: &Ops, name: &str) -> Result<Self, Error> {
+        check_name("a cell", name)?;
+        let records = Records::open(ops.group(), ops.space(&format!("a2a.{name}"))?.batched()).await?;
+        records.refresh().await?;
+        Ok(Self { name: name.into(), ops: ops.clone(), records })
+    }
+
+    /// What its replicas share: keys, skills, registrations, and their ledgers' heads and sums.
+    pub fn records(&self) -> &Records {
+        &self.records
+    }
+
+    /// The space that holds a workspace's tasks. It is no structure of the data surface, whose names have no dot.
+    pub fn space(&self, workspace: &str) -> Result<Space, Error> {
+        check_name("a workspace", workspace)?;
+        Ok(self.ops.space(&format!("{workspace}/a2a.{}", self.name))?.batched())
+    }
+
+    /// Fails if the cell's replicas have said which workspaces they host, and this is not one.
+    pub(crate) fn check_resident(&self, workspace: &str) -> Result<(), Error> {
+        match self.records.get::<Vec<String>>(RESIDENTS) {
+            Some(residents) if !residents.iter().any(|it| it == workspace) => Err(Error::Invalid(format!(
+                "workspace {workspace:?} is not resident on cell {:?}, which hosts {}",
+                self.name,
+                residents.join(", ")
+            ))),
+            _ => Ok(()),
+        }
+    }
+}

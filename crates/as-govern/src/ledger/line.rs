@@ -1,0 +1,126 @@
+//! One line of the chain, and the check of many.
+
+use as_wire::Millis;
+use serde::{Deserialize, Serialize};
+
+use super::Head;
+use crate::{Amount, Proposal, Usage};
+
+/// One record of the ledger. It is stored and exported as one line of JSON, and its hash is of that text.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Line {
+    /// Its number, from 1.
+    pub seq: u64,
+    /// The BLAKE3 hash of the line before, or for the first the replica's peer id.
+    pub prev: String,
+    /// When, in milliseconds since the Unix epoch.
+    pub at: Millis,
+    /// What happened.
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+/// What a [`Line`] records.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Event {
+    /// A proposal may go ahead, and `cost` is charged.
+    Admitted {
+        #[serde(flatten)]
+        proposal: Proposal,
+        cost: Amount,
+    },
+    /// It may not.
+    Refused {
+        #[serde(flatten)]
+        proposal: Proposal,
+        reason: String,
+    },
+    /// Work that was `admitted` at that time has ended in `outcome`, and its charge changes by `correction`.
+    Settled {
+        #[serde(flatten)]
+        proposal: Proposal,
+        admitted: Millis,
+        outcome: String,
+        correction: Amount,
+        usage: Usage,
+    },
+    /// The replica started, and its chain did not hold the line `seq` whose hash it had shared.
+    Broken { shared_seq: u64, shared_hash: String },
+}
+
+/// Checks one replica's chain, a line at a time, against the heads that the fleet holds.
+pub struct Audit {
+    heads: Vec<Head>,
+    /// The head of this chain, once its first line has said whose it is.
+    head: Option<Head>,
+    seq: u64,
+    hash: String,
+}
+
+/// What an [`Audit`] found wrong.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Fault {
+    /// A line is not what was written.
+    #[error("record {0} of the ledger has been edited")]
+    Edited(u64),
+    /// A line is missing.
+    #[error("record {0} of the ledger has been removed")]
+    Removed(u64),
+    /// The chain is shorter than its signed head.
+    #[error("the ledger's tail has been cut: it ends at record {0}, and its signed head is record {1}")]
+    Cut(u64, u64),
+    /// The replica itself found that it had lost records.
+    #[error("at record {0} the replica found that its ledger no longer held record {1}, which it had signed")]
+    Broken(u64, u64),
+    /// No head vouches for the chain.
+    #[error("the fleet holds no signed head for this ledger; check that it is of this cell")]
+    Unvouched,
+}
+
+pub(super) fn hash(line: &[u8]) -> String {
+    blake3::hash(line).to_hex().as_str().into()
+}
+
+impl Audit {
+    /// An audit of any chain that one of `heads` is of.
+    pub fn new(heads: Vec<Head>) -> Self {
+        Self { heads, head: None, seq: 0, hash: String::new() }
+    }
+
+    /// Checks the next line.
+    pub fn push(&mut self, text: &str) -> Result<(), Fault> {
+        let seq = self.seq + 1;
+        let line: Line = serde_json::from_str(text).map_err(|_| Fault::Edited(seq))?;
+        if line.seq != seq {
+            return Err(if line.seq > seq && line.prev != self.hash {
+                Fault::Removed(seq)
+            } else {
+                Fault::Edited(seq)
+            });
+        }
+        if seq == 1 {
+            self.head = Some(self.heads.iter().find(|head| head.replica == line.prev).ok_or(Fault::Unvouched)?.clone());
+        } else if line.prev != self.hash {
+            return Err(Fault::Edited(self.seq));
+        }
+        (self.seq, self.hash) = (seq, hash(text.as_bytes()));
+        match line.event {
+            Event::Broken { shared_seq, .. } => Err(Fault::Broken(seq, shared_seq)),
+            _ if self.head.as_ref().is_some_and(|head| head.seq == seq && head.hash != self.hash) => {
+                Err(Fault::Edited(seq))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks that the chain reaches its head, and gives that. Any lines past the head are not vouched for.
+    pub fn finish(self) -> Result<Head, Fault> {
+        let head = self.head.ok_or(Fault::Removed(1))?;
+        if self.seq < head.seq { Err(Fault::Cut(self.seq, head.seq)) } else { Ok(head) }
+    }
+}
