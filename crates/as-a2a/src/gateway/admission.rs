@@ -166,7 +166,7 @@ impl Replica {
             }
         }
         let mut draft = envelope.draft(&signer, if skill.target.is_some() { RELAY_TAG } else { SKILL_TAG })?;
-        if let Some(once) = calling.once.as_ref().filter(|_| earlier.is_none() && admitted.is_some()) {
+        if let Some(once) = calling.once.as_ref().filter(|_| earlier.is_none()) {
             draft = draft.key(&once_key(&calling.caller, once))?;
         }
         let written = space.write_draft(draft).await?.id;

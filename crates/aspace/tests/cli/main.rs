@@ -3,6 +3,7 @@
 mod authority;
 mod faults;
 mod fleet;
+mod gateway;
 mod input;
 mod profiles;
 mod scheduling;

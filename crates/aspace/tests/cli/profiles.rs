@@ -97,3 +97,14 @@ fn zero_trust_admits_by_token_and_runs_the_job() {
     thief.configure(&tokenless);
     thief.fails(&format!("up {join}"), "policy");
 }
+
+#[test]
+fn the_gateway_takes_a_real_providers_token() {
+    let provider = Provider::start("0", 600);
+    let home = Home::with(&format!("[a2a.callers.providers.corp]\nissuer = '{}'\naudience = 'fleet'", provider.issuer));
+    let (up, _worker) = (home.up("--a2a 127.0.0.1:0"), home.serve("-- echo $ASPACE_CALLER"));
+    let token =
+        Command::new("node").args([PROVIDER, "token", &provider.issuer, "space-write"]).output().unwrap().stdout;
+    let task = up.say(&format!("Authorization: Bearer {}", String::from_utf8(token).unwrap()), "hello");
+    assert_eq!(task["artifacts"][0]["parts"][0]["text"], "oidc:corp:fleet");
+}

@@ -1,0 +1,81 @@
+//! The chain, its head and its sums.
+
+use agentspaces::store::Batch;
+
+use super::*;
+
+async fn busy() -> Rig {
+    let rig = Rig::start("").await;
+    let (caller, _worker) = (rig.caller("acme").await, rig.serve().await);
+    for _ in 0..3 {
+        caller.say("hello").await;
+    }
+    rig
+}
+
+fn lines(rig: &Rig) -> Vec<String> {
+    rig.gateway.ledger().lines().unwrap().map(|line| String::from_utf8(line.unwrap().into()).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn any_replica_finds_an_edit_a_removal_or_a_cut_tail_in_an_export() {
+    let rig = busy().await;
+    let events: Vec<_> = rig.ledger().await.into_iter().map(|line| line["event"].clone()).collect();
+    assert_eq!(events, ["admitted", "admitted", "settled", "admitted", "settled", "admitted", "settled"]);
+    let (whole, other) = (lines(&rig), rig.replica().await);
+    let verify = async |change: &dyn Fn(&mut Vec<String>)| {
+        let mut lines = whole.clone();
+        change(&mut lines);
+        other.feed(Command::Verify { exported: true }, &lines).await.map_err(|error| error.to_string())
+    };
+    let saved =
+        |lines: &mut Vec<String>| *lines = lines.iter().flat_map(|it| [format!("\u{feff}{it}\r"), "".into()]).collect();
+    assert_eq!(verify(&saved).await.unwrap()[0]["records"], 7);
+    for at in 1..7 {
+        let edit = verify(&|lines| lines[at] = lines[at].replace("acme", "acmf")).await.unwrap_err();
+        assert!(edit.contains(&format!("record {} of the ledger has been edited", at + 1)), "{edit}");
+        assert!(verify(&|lines| _ = lines.remove(at - 1)).await.unwrap_err().contains("removed"));
+        assert!(verify(&|lines| lines.truncate(at)).await.unwrap_err().contains("tail has been cut"));
+    }
+}
+
+#[tokio::test]
+async fn a_replica_that_has_lost_its_tail_says_so_for_good_and_forgets_no_spending() {
+    let rig = busy().await;
+    assert_eq!(rig.run(Command::Verify { exported: false }).await[0]["records"], 7);
+    rig.gateway.stop().await;
+    let (store, mut batch) = (rig.peer.ops().group().local().store().unwrap(), Batch::default());
+    let kept = |key: &[u8]| key.ends_with(b"/line/0000000000000001");
+    store.scan(b"ledger/").map(|pair| pair.unwrap().0).filter(|key| !kept(key)).for_each(|key| batch.delete(key));
+    store.commit(batch).await.unwrap();
+    let verify = async |rig: &Rig| rig.feed(Command::Verify { exported: false }, &[]).await.unwrap_err().to_string();
+    assert!(verify(&rig).await.contains("tail has been cut"));
+
+    let rig = rig.reconfigure("[[rules]]\nbudget = 3").await;
+    let caller = rig.caller("acme").await;
+    for _ in 0..8 {
+        assert_eq!(state(&caller.say("hello").await), "REJECTED");
+    }
+    assert!(verify(&rig).await.contains("no longer held record 7"));
+}
+
+#[tokio::test]
+async fn a_task_is_metered_once_though_its_gateway_was_gone_when_it_ended() {
+    let rig = Rig::start("").await;
+    let (caller, worker) = (rig.caller("acme").await, rig.serve().await);
+    let workers = rig.workers().await;
+    drop(worker);
+    eventually(async || rig.workers().await < workers).await;
+    let id = caller.start("cost 7").await;
+    rig.gateway.stop().await;
+    let other = rig.replica().await;
+    let _worker = other.serve().await;
+    eventually(async || state(&caller.at(&other).get(&id).await) == "COMPLETED").await;
+    caller.at(&other).say("cost 2").await;
+
+    let rig = rig.reconfigure("").await;
+    eventually(async || other.usage("acme").await["cost"] == 9.0).await;
+    let rig = rig.reconfigure("").await;
+    assert_eq!(rig.ledger().await.iter().filter(|line| line["event"] == "settled").count(), 1);
+    assert_eq!((&rig.usage("acme").await["tasks"], &other.usage("acme").await["cost"]), (&json!(2), &json!(9.0)));
+}
