@@ -36,6 +36,7 @@ fn each_benchmark_gives_its_figures_and_leaves_nothing_behind() {
         ("sync --entries 2000", ["kib", "differ"]),
         ("payload --mib 2 --rounds 1", ["mib_per_s", "tls_mib_per_s"]),
         ("command --entries 500", ["one_write_ms", "call_ratio"]),
+        ("a2a --connections 4 --rounds 1 --secs 1", ["gateway_per_s", "python_per_s"]),
     ] {
         let figures = figures(line, dir.path());
         assert!(keys.iter().all(|key| figures[key].as_f64() > Some(0.0)), "{line}: {figures}");

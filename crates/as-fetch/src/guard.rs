@@ -1,5 +1,6 @@
 //! Keeping a URL that another party chose from reaching this machine or its network.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 
@@ -55,12 +56,10 @@ impl Targets {
     }
 
     /// The addresses of a name, if all are allowed. A request goes to these very ones, so the name cannot change between.
-    pub(crate) async fn lookup(&self, name: &str) -> Result<Vec<SocketAddr>, String> {
-        let found: Vec<_> = tokio::net::lookup_host((name, 0)).await.map_err(|error| error.to_string())?.collect();
-        let allowed = found.iter().all(|address| self.allows(address.ip()));
-        allowed
-            .then_some(found)
-            .ok_or("its name leads to a private address that is not among the allowed targets".into())
+    pub(crate) async fn lookup(&self, name: &str) -> io::Result<Vec<SocketAddr>> {
+        let found: Vec<_> = tokio::net::lookup_host((name, 0)).await?.collect();
+        let refusal = || io::Error::new(io::ErrorKind::PermissionDenied, "its name leads to a private address");
+        found.iter().all(|address| self.allows(address.ip())).then_some(found).ok_or_else(refusal)
     }
 
     fn has_range(&self, address: IpAddr) -> bool {

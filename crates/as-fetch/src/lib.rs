@@ -3,6 +3,7 @@
 mod guard;
 
 use std::error::Error as _;
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -101,13 +102,14 @@ impl Fetcher {
         Ok(body.into())
     }
 
-    /// Fails if `url` would be refused now. It sends nothing there.
+    /// Fails if `url` would be refused now. It sends nothing there, and a name that leads nowhere yet passes.
     pub async fn check(&self, url: &str) -> Result<(), Error> {
         let (_, address) = self.route(url)?;
         match (&self.guard, address.domain()) {
-            (Some((targets, _)), Some(name)) if !targets.lists(&address) => {
-                targets.lookup(name).await.map(drop).map_err(|cause| Error::Failed(url.into(), cause))
-            }
+            (Some((targets, _)), Some(name)) if !targets.lists(&address) => match targets.lookup(name).await {
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(Error::Guarded(url.into())),
+                _ => Ok(()),
+            },
             _ => Ok(()),
         }
     }

@@ -16,6 +16,8 @@ pub(super) struct Up {
     aspace: PathBuf,
     home: PathBuf,
     child: Child,
+    /// What it printed once it was ready.
+    pub(super) ready: Value,
 }
 
 impl Up {
@@ -33,8 +35,8 @@ impl Up {
             let spawned = command(aspace, &home, &line).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
             let mut child = spawned.with_context(|| format!("cannot run {}", aspace.display()))?;
             let mut lines = BufReader::new(child.stdout.take().context("no pipe")?).lines();
-            lines.next_line().await?.context("`aspace up` has failed")?;
-            group.push(Self { aspace: aspace.into(), home, child });
+            let ready = serde_json::from_str(&lines.next_line().await?.context("`aspace up` has failed")?)?;
+            group.push(Self { aspace: aspace.into(), home, child, ready });
         }
         for peer in &group {
             peer.wait_until("linked", |status| linked(status) == peers).await?;

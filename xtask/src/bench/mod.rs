@@ -1,5 +1,6 @@
 //! Benchmarks, for Linux. Each checks its result. Compare only runs that were interleaved on one machine.
 
+mod a2a;
 mod aspace;
 mod backlog;
 mod chart;
@@ -35,7 +36,7 @@ use tokio::process::Command;
 use self::report::Report;
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const SUITE: [&str; 14] = [
+const SUITE: [&str; 15] = [
     "cycle --signing batched",
     "cycle --signing single",
     "cycle --signing batched --window 1",
@@ -46,6 +47,7 @@ const SUITE: [&str; 14] = [
     "sync",
     "payload",
     "command",
+    "a2a",
     "sweep",
     "secured",
     "strangers",
@@ -95,6 +97,8 @@ enum Bench {
     Payload(payload::Options),
     /// The `aspace` command against the library
     Command(command::Options),
+    /// Echo round trips through the A2A gateway and the official Python server, interleaved
+    A2a(a2a::Options),
     /// A peer process of another benchmark
     #[command(hide = true)]
     Member,
@@ -137,6 +141,7 @@ async fn run_in(dir: &Path, Options { bench, json, aspace, peer_bench }: Options
         Some(Bench::Sync(options)) => sync::run(options, report).await?,
         Some(Bench::Payload(options)) => payload::run(options, dir, report).await?,
         Some(Bench::Command(options)) => command::run(options, &aspace()?, dir, report).await?,
+        Some(Bench::A2a(options)) => a2a::run(options, &aspace()?, dir, report).await?,
         Some(Bench::Member | Bench::Flood) | None => return suite(json, &aspace()?, peer_bench.as_deref(), dir).await,
     }
     report.finish();

@@ -194,6 +194,7 @@ impl Replica {
             records.put(RESIDENTS, &residents).await?;
         }
         let mut changes = records.changes();
+        self.signers.tend().await?;
         let resolved = async {
             while self.signers.tend().await.and_then(|()| self.signers.current()).is_err() {
                 _ = changes.changed().await;

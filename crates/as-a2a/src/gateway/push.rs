@@ -61,7 +61,6 @@ impl Replica {
         if !fields.all(|text| text.len() <= MAX_FIELD_BYTES && HeaderValue::from_str(text).is_ok()) {
             return Err(Code::InvalidParams.because("each field of a push configuration is one line of up to 8 KiB"));
         }
-        // Why would tell a caller which names resolve here.
         let refusal = "a webhook's URL must be an https one that is reached at a public address";
         self.fetcher.check(&config.url).await.map_err(|_| Code::InvalidParams.because(refusal))
     }

@@ -133,7 +133,7 @@ impl Call {
 
 impl Code {
     pub(crate) fn because(self, message: impl Into<String>) -> Fault {
-        Fault { code: self, message: message.into(), status: 200 }
+        Fault { code: self, message: message.into(), status: if self == Self::Internal { 503 } else { 200 } }
     }
 
     /// Its reason and domain in an `ErrorInfo`. JSON-RPC's own codes have none.

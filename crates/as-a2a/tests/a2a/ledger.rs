@@ -67,8 +67,8 @@ async fn a_task_is_metered_once_though_its_gateway_was_gone_when_it_ended() {
     drop(worker);
     eventually(async || rig.workers().await < workers).await;
     let id = caller.start("cost 7").await;
-    rig.gateway.stop().await;
     let other = rig.replica().await;
+    rig.gateway.stop().await;
     let _worker = other.serve().await;
     eventually(async || state(&caller.at(&other).get(&id).await) == "COMPLETED").await;
     caller.at(&other).say("cost 2").await;

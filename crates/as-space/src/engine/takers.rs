@@ -122,13 +122,15 @@ impl Takers {
         self.changed = true;
     }
 
-    /// Answers the takers whose time is up, once their dispatcher has nothing for them or if it is `hopeless`.
-    pub(super) fn expire(&mut self, hopeless: bool) {
-        let (now, answered) = (Instant::now(), if hopeless { i64::MAX } else { self.answered });
+    /// Answers the takers whose time is up, once their dispatcher has nothing for them or has not said so within
+    /// `patience` more.
+    pub(super) fn expire(&mut self, patience: Duration) {
+        let now = Instant::now();
         let refreshing = self.refresh <= now;
         for queue in self.queues.iter_mut().filter(|it| it.is_waiting() && (it.earliest <= now || refreshing)) {
             for (taker, serial) in std::mem::take(&mut queue.takers) {
-                if taker.reply.is_closed() || taker.deadline <= now && serial <= answered {
+                let heard = serial <= self.answered || now - taker.deadline >= patience;
+                if taker.reply.is_closed() || taker.deadline <= now && heard {
                     (_, self.changed) = (taker.reply.send(Ok(None)), true);
                 } else {
                     self.changed |= taker.deadline <= now && serial > self.asked;

@@ -24,6 +24,8 @@ use crate::{Attempt, Entry, Error, EventKind, Template, Value};
 
 /// The latest record says how many attempts are spent; the others only go into a dead letter.
 const SHARED_ATTEMPTS: usize = 200;
+/// How long past its timeout a take waits for a dispatcher that answers probes and nothing else.
+const DISPATCHER_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A claim that is out.
 pub(super) struct Race {
@@ -69,7 +71,11 @@ impl Hosted {
         self.outbid(turn.settle)?;
         self.desk.tick(&mut self.replica)?.into_iter().for_each(|slow| self.group.probe(slow));
         self.limits.tick();
-        self.takers.expire(dispatcher.is_none() && (turn.faulted || !turn.election.is_settling()));
+        self.takers.expire(match dispatcher {
+            None if turn.faulted || !turn.election.is_settling() => Duration::ZERO,
+            Some(other) if *other != me => DISPATCHER_PATIENCE,
+            _ => Duration::MAX,
+        });
 
         let lacks = self.passing.is_some() || turn.pulls.is_catching_up();
         match (
@@ -151,7 +157,7 @@ impl Hosted {
         for (peer, supply) in self.desk.grant(&self.name, &mut self.replica, &mut self.limits, &terms)? {
             if peer == *self.judge.local.id() {
                 self.accept(supply, turn).await?;
-                self.takers.expire(false);
+                self.takers.expire(Duration::MAX);
             } else {
                 let lacked = self.desk.lacks(&peer);
                 self.share(&peer, supply.grants.iter().map(|grant| grant.entry).filter(|_| lacked))?;

@@ -304,3 +304,20 @@ fn a_stopping_peer_hands_over_what_only_it_has_or_counts_it() {
         assert_eq!(a.spaces.secure().await, Ok(0));
     });
 }
+
+#[test]
+fn a_take_times_out_though_its_dispatcher_answers_only_probes() {
+    use as_space::dispatch::{STANDING_PIPE, Standing};
+    Sim::run(1, async |sim| {
+        let settings = Settings { dispatch: false, ..Settings::default() };
+        let (peer, mute) = (Peer::start_with(sim, "a", listening(sim, "a"), settings).await, sim.node("b").await);
+        let group = mute.join(Join::text("g").seed(sim.endpoint("a"))).await.unwrap();
+        sleep(10 * SECOND).await;
+        let standing = Standing { since: Some(0), follows: Some(id(sim, "b")), ..Standing::default() };
+        group.send(id(sim, "a"), as_wire::message::Message::pipe(STANDING_PIPE, &standing));
+        sleep(SECOND).await;
+        assert_eq!(peer.spaces.overview().await.unwrap().dispatcher, Some(id(sim, "b")));
+        let taken = tokio::time::timeout(HOUR, peer.take(&Template::<Task>::new(), MINUTE, SECOND)).await;
+        assert!(matches!(taken, Ok(Ok(None))));
+    });
+}

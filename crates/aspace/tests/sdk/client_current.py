@@ -8,6 +8,7 @@ import httpx
 from a2a import types
 from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
 from a2a.types import TaskState
+
 from common import rejects, verifier, webhook
 
 
@@ -31,7 +32,9 @@ async def main(url, key):
     forged.CopyFrom(card)
     forged.name = "another"
     assert card.signatures and rejects(verify, forged)
-    plain, streaming = (ClientFactory(ClientConfig(httpx_client=http, streaming=on)).create(card) for on in (False, True))
+    plain, streaming = (
+        ClientFactory(ClientConfig(httpx_client=http, streaming=on)).create(card) for on in (False, True)
+    )
 
     [sent] = await send(plain, "héllo")
     assert (sent.task.status.state, answer(sent.task)) == (TaskState.TASK_STATE_COMPLETED, "you said héllo")

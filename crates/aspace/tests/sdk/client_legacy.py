@@ -8,6 +8,7 @@ import httpx
 from a2a import types
 from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
 from a2a.types import TaskState
+
 from common import rejects, verifier, webhook
 
 
