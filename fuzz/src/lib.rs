@@ -4,6 +4,7 @@
 //! mutant at the door, the target makes it again, as a hostile member could.
 
 mod certificate;
+mod gateway;
 mod golden;
 mod mutate;
 mod peer;
@@ -26,11 +27,12 @@ pub struct Target {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 6] = [
+pub static TARGETS: [Target; 7] = [
     Target { name: "record", run: record::run, seeds: record::seeds },
     Target { name: "space", run: space::run, seeds: space::seeds },
     Target { name: "peer", run: peer::run, seeds: peer::seeds },
     Target { name: "text", run: text::run, seeds: text::seeds },
     Target { name: "certificate", run: certificate::run, seeds: certificate::seeds },
     Target { name: "store", run: store::run, seeds: store::seeds },
+    Target { name: "gateway", run: gateway::run, seeds: gateway::seeds },
 ];

@@ -130,8 +130,12 @@ pub(crate) async fn join(sim: &Sim, host: &str, identity: &Identity, seed: Optio
     (node, group.expect("anyone may join by text"))
 }
 
-/// Runs a scenario, and fails if any task panicked, which the runtime would otherwise keep to itself.
 pub(crate) fn simulate<T>(scenario: impl AsyncFnOnce(&Sim) -> T) -> T {
+    watch_for_panics(|| Sim::run(0, scenario))
+}
+
+/// Fails if any task on this thread panics, which the runtime would otherwise keep to itself.
+pub(crate) fn watch_for_panics<T>(run: impl FnOnce() -> T) -> T {
     static HOOK: Once = Once::new();
     thread_local! {
         static PANICKED: Cell<bool> = const { Cell::new(false) };
@@ -144,7 +148,7 @@ pub(crate) fn simulate<T>(scenario: impl AsyncFnOnce(&Sim) -> T) -> T {
         }));
     });
     PANICKED.set(false);
-    let result = Sim::run(0, scenario);
+    let result = run();
     assert!(!PANICKED.get(), "a task of the peer panicked");
     result
 }

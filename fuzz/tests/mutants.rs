@@ -56,3 +56,8 @@ fn only_the_authority_vouches_or_revokes() {
 fn a_start_outlives_any_damage() {
     survives("store", 100);
 }
+
+#[test]
+fn a_gateway_answers_any_request() {
+    survives("gateway", 2_000);
+}

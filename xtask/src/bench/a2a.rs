@@ -76,8 +76,8 @@ pub(super) async fn run(options: Options, aspace: &Path, dir: &Path, report: &mu
         runs[1].push(load(&urls[..1]).await?);
         runs[2].push(load(&urls).await?);
     }
-    let used = super::figures(&mut gateway.command("a2a usage")).await?;
-    let chain = super::figures(&mut gateway.command("a2a ledger verify")).await?;
+    let used: Value = super::figures(&mut gateway.command("a2a usage")).await?;
+    let chain: Value = super::figures(&mut gateway.command("a2a ledger verify")).await?;
     ensure!(
         used["tasks"] == all && chain["records"] == 2 * all + 1,
         "the ledger does not hold all {all} tasks: {used} {chain}"
