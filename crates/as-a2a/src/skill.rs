@@ -145,6 +145,7 @@ impl Cell {
     /// Gives at least one skill.
     fn translate(&self, workspace: &str, card: &AgentCard) -> Result<Vec<Skill>, Error> {
         let (own, mut skills) = (self.space(workspace)?, Vec::new());
+        let now = self.ops.group().local().wall().max(self.skills(workspace).last().map_or(0, |last| last.exposed + 1));
         for action in card.actions.iter().flatten().filter(|action| action.kind.eq_ignore_ascii_case(TAKE)) {
             let (Some(space), [schema]) = (&action.space, &action.consumes[..]) else { continue };
             let (target, accepts) = match card.cost_hints.get(ACCEPTS_HINT).map_or(TEXT, String::as_str) {
@@ -158,7 +159,7 @@ impl Cell {
                 name: action.name.clone(),
                 workspace: workspace.into(),
                 description: described.cloned().unwrap_or("Answers a message".into()),
-                exposed: self.skill(workspace, &action.name).map_or(self.ops.group().local().wall(), |it| it.exposed),
+                exposed: self.skill(workspace, &action.name).map_or(now + skills.len() as Millis, |it| it.exposed),
                 hidden: false,
                 accepts,
                 target,

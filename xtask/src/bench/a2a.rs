@@ -67,7 +67,7 @@ pub(super) async fn run(options: Options, aspace: &Path, dir: &Path, report: &mu
 
     let (mut runs, mut all) = ([(); 3].map(|()| Vec::<Run>::new()), 0);
     for _ in 0..rounds {
-        let load = async |urls: &[String]| load(urls, &key, connections, bytes, Duration::from_secs(secs)).await;
+        let load = async |urls: &[String]| load(urls, key.trim(), connections, bytes, Duration::from_secs(secs)).await;
         let own = load(&ours).await?;
         all += own.trips;
         runs[0].push(own);

@@ -1,18 +1,23 @@
 //! What each JSON-RPC method does for a verified caller.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use as_govern::data::Request;
 use as_govern::{Actor, Refusal};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Replica;
 use crate::protocol::rpc::{Code, Fault, Method, Version};
 use crate::protocol::{Event, Message, PushConfig, State};
 use crate::to_json;
 use crate::view::{Follower, View};
+
+/// Any caller can ask for a task that is not here, so the pulls that look for those are shared and spaced.
+const BETWEEN_PULLS: Duration = Duration::from_millis(100);
 
 /// Who is calling, and how.
 #[derive(Clone)]
@@ -104,11 +109,18 @@ impl Replica {
     /// A task of this caller's. One that is not known here may have been written through another replica just now.
     pub(super) async fn view(&self, caller: &Actor, id: &str) -> Result<View, Fault> {
         let absent = || Code::TaskNotFound.because("there is no such task");
-        let (id, space) = (id.parse().map_err(|_| absent())?, self.cell.space(&caller.workspace)?);
+        let (id, asked) = (id.parse().map_err(|_| absent())?, Instant::now());
         if let Some(view) = View::load(&self.cell, caller, id).await? {
             return Ok(view);
         }
-        space.refresh().await?;
+        let mut pulled = self.pulled.lock().await;
+        if pulled.is_none_or(|began| began < asked) {
+            sleep_until(pulled.map_or(asked, |began| began + BETWEEN_PULLS)).await;
+            let began = Instant::now();
+            self.cell.space(&caller.workspace)?.refresh().await?;
+            *pulled = Some(began);
+        }
+        drop(pulled);
         View::load(&self.cell, caller, id).await?.ok_or_else(absent)
     }
 
@@ -147,7 +159,7 @@ impl Replica {
                 }
                 _ => match space.cancel(view.envelope.entry).await {
                     // It has just ended, and its result is being flushed.
-                    Err(as_space::Error::NotLive(_)) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
+                    Err(as_space::Error::NotLive(_)) => sleep(Duration::from_millis(10)).await,
                     other => _ = other?,
                 },
             }

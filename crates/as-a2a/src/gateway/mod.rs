@@ -70,6 +70,8 @@ pub(crate) struct Replica {
     data: Option<(Channel, SystemToken)>,
     acceptance: Arc<Acceptance>,
     summaries: Summaries,
+    /// When the last pull for an unknown task began.
+    pulled: tokio::sync::Mutex<Option<tokio::time::Instant>>,
     closing: CancellationToken,
     /// The workers, which hand back their errands as they end.
     workers: TaskTracker,
@@ -148,6 +150,7 @@ impl Replica {
             acceptance: Acceptance::new(settings.max_open, settings.max_open_per_caller),
             callers: OnceLock::new(),
             summaries: Summaries::default(),
+            pulled: None.into(),
             closing: CancellationToken::new(),
             workers: TaskTracker::new(),
             cell,

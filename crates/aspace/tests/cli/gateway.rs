@@ -140,7 +140,7 @@ fn where_only_replicas_may_write_the_cells_records_no_other_member_becomes_one()
     let up = replica.up("--a2a 127.0.0.1:0");
     let (key, exposing) = (format!("X-API-Key: {}", replica.key("acme")), replica.serve("-- cat"));
     drop((exposing, member.join(&replica)));
-    member.fails("up --a2a 127.0.0.1:0", "does not let");
+    assert!(member.feed("up --a2a 127.0.0.1:0", "").err.contains("does not let"));
     let (_member, _worker) = (member.up(""), member.serve("-- echo theirs"));
     assert_eq!(up.say(&key, "hello")["artifacts"][0]["parts"][0]["text"], "theirs");
 }
