@@ -99,3 +99,23 @@ async fn plain_http_is_not_served_beyond_loopback_without_a_declared_proxy() {
         assert!(error.to_string().contains(words), "{error}");
     }
 }
+
+#[tokio::test]
+async fn no_key_is_wrapped_for_a_revoked_peer() {
+    let rig = Rig::start("").await;
+    let (revoked, member, records) = (rig.member().await, rig.member().await, rig.gateway.cell().records());
+    rig.peer
+        .ops()
+        .group()
+        .revoke_peer(revoked.id(), agentspaces::identity::revocation::Reason::Retired, None)
+        .await
+        .unwrap();
+    let asking: String = records.get(&format!("replica/{}", rig.peer.id())).unwrap();
+    let wraps = |peer: &Peer| records.list::<String>(&format!("wrap/{}/", peer.id())).len();
+    for peer in [&revoked, &member] {
+        records.put(&format!("replica/{}", peer.id()), &asking).await.unwrap();
+    }
+    eventually(async || wraps(&member) == 1).await;
+    rig.run(Command::Rotate).await;
+    assert_eq!(wraps(&revoked), 0);
+}

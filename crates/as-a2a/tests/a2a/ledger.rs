@@ -79,3 +79,17 @@ async fn a_task_is_metered_once_though_its_gateway_was_gone_when_it_ended() {
     assert_eq!(rig.ledger().await.iter().filter(|line| line["event"] == "settled").count(), 1);
     assert_eq!((&rig.usage("acme").await["tasks"], &other.usage("acme").await["cost"]), (&json!(2), &json!(9.0)));
 }
+
+#[tokio::test]
+async fn a_head_that_its_replica_did_not_sign_vouches_for_nothing() {
+    let rig = busy().await;
+    rig.gateway.stop().await;
+    let (mut lines, other) = (lines(&rig), rig.replica().await);
+    let (records, key) = (other.gateway.cell().records(), format!("head/{}", rig.peer.id()));
+    let (mut head, last): (Value, Value) =
+        (records.get(&key).unwrap(), serde_json::from_str(&lines.pop().unwrap()).unwrap());
+    (head["seq"], head["hash"]) = (6.into(), last["prev"].clone());
+    records.put(&key, &head).await.unwrap();
+    let error = other.feed(Command::Verify { exported: true }, &lines).await.unwrap_err();
+    assert!(error.to_string().contains("no signed head"), "{error}");
+}
