@@ -1,5 +1,6 @@
 //! A cell as any member of its fleet sees it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use as_govern::{Records, check_name};
@@ -8,8 +9,8 @@ use as_space::Space;
 
 use crate::Error;
 
-/// The record of the workspaces that are resident on the cell.
-pub(crate) const RESIDENTS: &str = "residents";
+/// What precedes a replica's id in its record of the workspaces that it hosts.
+pub(crate) const RESIDENTS: &str = "residents/";
 
 /// One deployment of the gateway on a fleet. Clones share it.
 #[derive(Clone)]
@@ -41,13 +42,11 @@ impl Cell {
 
     /// Fails if the cell's replicas have said which workspaces they host, and this is not one.
     pub(crate) fn check_resident(&self, workspace: &str) -> Result<(), Error> {
-        match self.records.get::<Vec<String>>(RESIDENTS) {
-            Some(residents) if !residents.iter().any(|it| it == workspace) => Err(Error::Invalid(format!(
-                "workspace {workspace:?} is not resident on cell {:?}, which hosts {}",
-                self.name,
-                residents.join(", ")
-            ))),
-            _ => Ok(()),
+        let hosted: BTreeSet<_> = self.records.list::<Vec<String>>(RESIDENTS).into_iter().flat_map(|it| it.1).collect();
+        if hosted.is_empty() || hosted.contains(workspace) {
+            return Ok(());
         }
+        let (cell, hosted) = (&self.name, Vec::from_iter(hosted).join(", "));
+        Err(Error::Invalid(format!("workspace {workspace:?} is not resident on cell {cell:?}, which hosts {hosted}")))
     }
 }

@@ -54,7 +54,7 @@ pub enum Command {
     RemovePeer { workspace: String, name: String },
     /// Replies with a remote agent's answer, and fails unless it is completed or needs input.
     Call(Delegation),
-    /// Replies with each line of this replica's ledger.
+    /// Replies with this replica's signed head, and then each line of its ledger.
     Export,
     /// Checks this replica's ledger, or else the `exported` one whose lines are the inputs, and replies with its head.
     Verify { exported: bool },
@@ -101,12 +101,14 @@ impl Session<'_> {
         match command {
             Command::AddKey { workspace, name } => {
                 as_govern::check_name("a caller", &name)?;
+                cell.check_resident(&workspace)?;
                 self.administer(&workspace, format!("add key {name}")).await?;
                 self.reply([ApiKey::add(records, &name, &workspace).await?]).await
             }
             Command::Keys => self.reply(ApiKey::list(records).iter().map(shown)).await,
             Command::RevokeKey { workspace, name } => self.revoke_keys(&workspace, &name).await,
             Command::Token { workspace, name, validity } => {
+                cell.check_resident(&workspace)?;
                 let token = self.replica()?.replica.workload_token(&workspace, &name, None, validity)?;
                 self.administer(&workspace, format!("issue token {name}")).await?;
                 self.reply([token]).await
@@ -123,7 +125,11 @@ impl Session<'_> {
                 self.reply([cell.hide(&workspace, &skill).await?]).await
             }
             Command::Work { offer, json, options } => {
-                cell.serve_far((&offer, json), options, inputs, self.replies.clone()).await
+                let (card, skill) = cell.translate_offer(&offer)?;
+                if self.gateway.is_some() && cell.skill(&skill.workspace, &skill.name).as_ref() != Some(&skill) {
+                    self.administer(&offer.workspace, format!("expose {}", skill.name)).await?;
+                }
+                cell.serve_far((card, skill, json), options, inputs, self.replies.clone()).await
             }
             Command::AddPeer { workspace, enrolment } => {
                 let name = enrolment.name.clone();
@@ -161,12 +167,13 @@ impl Session<'_> {
     }
 
     async fn expose(&self, workspace: &str, agent: &str) -> Result<(), Error> {
+        self.cell.check_resident(workspace)?;
         let cards =
             self.ops.discovery().find(|it: &AgentCard| it.agent.name() == agent || it.agent.as_str() == agent).await;
         let missing =
             || Error::Invalid(format!("no agent {agent:?} is advertised; start it, and see `aspace find agent`"));
         let card = cards.iter().max_by_key(|card| card.issued).ok_or_else(missing)?;
-        self.administer(workspace, format!("expose {}", card.agent)).await?;
+        self.administer(workspace, format!("expose {}", card.agent.name())).await?;
         self.reply(self.cell.expose(workspace, card).await?).await
     }
 
@@ -190,9 +197,7 @@ impl Session<'_> {
     }
 
     async fn export(&self) -> Result<(), Error> {
-        let ledger = self.replica()?.ledger();
-        ledger.share().await?;
-        for line in ledger.lines()? {
+        for line in self.replica()?.ledger().export().await? {
             let json = serde_json::from_slice::<Box<RawValue>>(&line?);
             let damaged = |_| Error::Invalid("a line of the ledger is not JSON; see `aspace a2a ledger verify`".into());
             self.replies.send(Reply::Data(json.map_err(damaged)?)).await?;
@@ -202,8 +207,7 @@ impl Session<'_> {
 
     async fn verify(&self, exported: Option<Receiver<Input>>) -> Result<(), Error> {
         self.catch_up().await?;
-        let heads = Head::all(&self.cell.records);
-        let mut audit = Audit::new(heads.clone());
+        let mut audit = Audit::new(Head::all(&self.cell.records));
         if let Some(mut inputs) = exported {
             while let Some(input) = inputs.next().await.filter(|input| *input != Input::End) {
                 let text =
@@ -213,17 +217,17 @@ impl Session<'_> {
                 }
             }
         } else {
-            let (ledger, own) = (self.replica()?.ledger(), self.ops.group().local().id());
-            if !heads.iter().any(|head| head.replica == own.as_str()) && ledger.lines()?.next().is_none() {
-                return self.reply([json!({ "replica": own, "records": 0, "head": null })]).await;
+            let mut lines = self.replica()?.ledger().export().await?.peekable();
+            if lines.peek().is_none() {
+                return self.reply([json!({ "replica": self.ops.group().local().id(), "records": 0 })]).await;
             }
-            for line in ledger.lines()? {
+            for line in lines {
                 audit.push(&String::from_utf8_lossy(&line?))?;
                 tokio::task::coop::consume_budget().await;
             }
         }
-        let head = audit.finish()?;
-        self.reply([json!({ "replica": head.replica, "records": head.seq, "head": head.hash })]).await
+        let (head, later) = audit.finish()?;
+        self.reply([json!({ "replica": head.replica, "records": head.seq, "head": head.hash, "later": later })]).await
     }
 
     async fn usage(&self) -> Result<(), Error> {

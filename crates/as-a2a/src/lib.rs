@@ -40,6 +40,12 @@ pub enum Error {
     /// A remote agent cannot be reached.
     #[error(transparent)]
     Fetch(#[from] as_fetch::Error),
+    /// A remote agent has said no, and has done nothing.
+    #[error("the remote agent declines: {0}")]
+    Declined(String),
+    /// A remote agent has too much to do, and has done nothing.
+    #[error("the remote agent is busy")]
+    Busy,
     /// A remote agent's answer cannot be used.
     #[error("the remote agent {0}")]
     Remote(String),

@@ -128,6 +128,8 @@ impl Settings {
         self.callers.check()?;
         let is_domain =
             |text: &str| text.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_'));
+        let listed: Vec<_> = self.workspaces.keys().map(String::as_str).collect();
+        let rules = self.rules.fault(if listed.is_empty() { &[DEFAULT_WORKSPACE] } else { &listed });
         let fault = match self.public_url.as_deref().map(str::parse::<hyper::Uri>) {
             Some(url) if !url.as_ref().is_ok_and(|it| matches!(it.scheme_str(), Some("http" | "https"))) => {
                 "`public-url` is not an http or https URL"
@@ -143,7 +145,10 @@ impl Settings {
             _ if [&self.name, &self.description, &self.version].iter().any(|text| text.is_empty()) => {
                 "`name`, `description` and `version` cannot be empty"
             }
-            _ => return self.rules.fault().map_or(Ok(()), |fault| Err(Error::Invalid(format!("in [a2a], {fault}")))),
+            _ => match &rules {
+                Some(fault) => fault,
+                None => return Ok(()),
+            },
         };
         Err(Error::Invalid(format!("in [a2a], {fault}")))
     }

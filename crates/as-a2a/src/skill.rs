@@ -108,8 +108,8 @@ impl Cell {
         self.keep(&skill).await.map(|()| skill)
     }
 
-    /// The AgentCard of a worker with this offer, and its skill, which is exposed unless the operator has hidden it.
-    pub(crate) async fn accept(&self, offer: &Offer) -> Result<(AgentCard, Skill), Error> {
+    /// The AgentCard of a worker with this offer, and its skill, which stays hidden if the operator has hidden it.
+    pub(crate) fn translate_offer(&self, offer: &Offer) -> Result<(AgentCard, Skill), Error> {
         check_name("a skill", &offer.skill)?;
         self.check_resident(&offer.workspace)?;
         if offer.accepts.is_empty() || offer.accepts.iter().any(|mode| !mode.contains('/') || mode.contains(',')) {
@@ -134,8 +134,7 @@ impl Cell {
             ..self.ops.discovery().agent_card(&offer.skill).map_err(as_ops::Error::from)?
         };
         let skill = self.translate(&offer.workspace, &card)?.remove(0);
-        let skill = Skill { hidden: known.is_some_and(|it| it.hidden), ..skill };
-        self.keep(&skill).await.map(|()| (card, skill))
+        Ok((card, Skill { hidden: known.is_some_and(|it| it.hidden), ..skill }))
     }
 
     pub(crate) fn skill(&self, workspace: &str, name: &str) -> Option<Skill> {
@@ -174,7 +173,7 @@ impl Cell {
         Ok(skills)
     }
 
-    async fn keep(&self, skill: &Skill) -> Result<(), Error> {
+    pub(crate) async fn keep(&self, skill: &Skill) -> Result<(), Error> {
         if self.records.get(&skill.key()).as_ref() != Some(skill) {
             self.records.put(&skill.key(), skill).await?;
         }

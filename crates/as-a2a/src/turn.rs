@@ -56,6 +56,8 @@ pub struct Envelope {
     pub history: Vec<Message>,
     /// The request's own metadata.
     pub metadata: Option<Map<String, Value>>,
+    /// The hash of each follow-up's idempotency key.
+    pub keys: Vec<String>,
     /// For a turn that no worker is to take: the state in which it ends the task, and why.
     pub ending: Option<(State, String)>,
 }

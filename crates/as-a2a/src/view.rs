@@ -52,9 +52,16 @@ impl View {
     }
 
     /// The task as it stands, if it is this caller's. Another's looks absent.
-    pub(crate) async fn load(cell: &Cell, caller: &Actor, id: EntryId) -> Result<Option<Self>, Error> {
+    pub(crate) async fn load(cell: &Cell, caller: &Actor, mut id: EntryId) -> Result<Option<Self>, Error> {
         let space = cell.space(&caller.workspace)?;
-        let Some(report) = space.inspect(id).await? else { return Ok(None) };
+        let mut report = space.inspect(id).await?;
+        // Of two sends with one idempotency key, the later stands for the earlier.
+        if let Some(original) =
+            report.as_ref().filter(|it| it.state == TaskState::Superseded).and_then(|it| it.continued_as)
+        {
+            (id, report) = (original, space.inspect(original).await?);
+        }
+        let Some(report) = report else { return Ok(None) };
         let own = open(cell, caller, &report).filter(|(envelope, _)| envelope.task == id);
         let Some(mut view) = own.map(|(envelope, at)| Self::new(cell, space, envelope, at)) else { return Ok(None) };
         view.advance(Some(report)).await?;
@@ -127,7 +134,7 @@ impl View {
             }
             match state {
                 TaskState::Available | TaskState::Waiting | TaskState::Running => return self.read_updates().await,
-                TaskState::Done => match self.space.outcome(entry, FLUSH_PATIENCE).await? {
+                TaskState::Done | TaskState::Superseded => match self.space.outcome(entry, FLUSH_PATIENCE).await? {
                     Some(outcome) => self.end(&outcome, at),
                     None => break,
                 },

@@ -35,7 +35,9 @@ impl Targets {
             let url = Url::parse(&format!("target://{}", target.to_lowercase())).ok();
             match (target.parse().or_else(|_| target.parse::<IpAddr>().map(IpNet::from)), url) {
                 (Ok(range), _) => ranges.push(range),
-                (_, Some(url)) if url.has_host() && url.path().is_empty() => hosts.push(url.authority().into()),
+                (_, Some(url)) if url.has_host() && !target.contains(['*', '@']) && url.path().is_empty() => {
+                    hosts.push(url.authority().into())
+                }
                 _ => return Err(Error::Setup(format!("the target `{target}` is not HOST, HOST:PORT or a CIDR range"))),
             }
         }

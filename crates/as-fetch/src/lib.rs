@@ -38,7 +38,17 @@ pub enum Error {
     /// The address is private or not HTTPS, and the operator has not listed it.
     #[error("`{0}` is not a public https address; if it is meant, list its host in `allow-targets`")]
     Guarded(String),
-    /// The request failed, or was not answered with success.
+    /// The request was not answered with success.
+    #[error("cannot fetch {url}: it answers {status}")]
+    Status {
+        /// What was asked.
+        url: String,
+        /// The HTTP status.
+        status: u16,
+        /// The start of the answer's body.
+        body: Bytes,
+    },
+    /// The request failed.
     #[error("cannot fetch {0}: {1}")]
     Failed(String, String),
     /// The answer is over the limit given.
@@ -90,7 +100,9 @@ impl Fetcher {
         let failed = |error: reqwest::Error| Error::Failed(url.into(), cause(error));
         let mut response = body.into_iter().fold(request, |it, body| it.body(body)).send().await.map_err(failed)?;
         if !response.status().is_success() {
-            return Err(Error::Failed(url.into(), format!("it answers {}", response.status())));
+            let (status, body) =
+                (response.status().as_u16(), response.chunk().await.ok().flatten().unwrap_or_default());
+            return Err(Error::Status { url: url.into(), status, body });
         }
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(failed)? {

@@ -71,8 +71,9 @@ impl Amount {
 }
 
 impl From<f64> for Amount {
+    /// What is no number is the lowest amount.
     fn from(units: f64) -> Self {
-        Self((units * MILLIONTHS).round() as i64)
+        Self((units * MILLIONTHS).round().max(f64::MIN) as i64)
     }
 }
 

@@ -19,9 +19,10 @@ pub struct Rule {
     pub action: Action,
     /// The actor's name.
     pub caller: Option<String>,
-    /// The skill, or the remote agent.
-    #[serde(alias = "peer")]
+    /// The skill of a task; or what an operator does, such as `add key acme`.
     pub skill: Option<String>,
+    /// The remote agent of a delegation or a registration.
+    pub peer: Option<String>,
     /// The workspace.
     pub workspace: Option<String>,
     /// Whether they may go ahead at all.
@@ -61,24 +62,42 @@ impl Gate for Rules {
 }
 
 impl Rules {
-    /// What is wrong with them, if anything.
-    pub fn fault(&self) -> Option<&'static str> {
-        self.0.iter().find_map(|rule| match rule.action {
-            Action::FollowUp | Action::Data | Action::Access => {
-                Some("a rule's action is task, delegate, register or administer")
-            }
-            _ => [rule.cost, rule.value, rule.budget, rule.workspace_budget]
-                .into_iter()
-                .flatten()
-                .any(|amount| amount < Amount::ZERO)
-                .then_some("a rule's amounts cannot be negative"),
-        })
+    /// What is wrong with them, if anything, given the workspaces that there are.
+    pub fn fault(&self, workspaces: &[&str]) -> Option<String> {
+        (1..).zip(&self.0).find_map(|(number, rule)| Some(format!("rule {number} {}", rule.fault(workspaces)?)))
     }
 }
 
 impl Rule {
+    fn fault(&self, workspaces: &[&str]) -> Option<&'static str> {
+        let mut amounts = [self.cost, self.value, self.budget, self.workspace_budget].into_iter().flatten();
+        let mut names = [&self.caller, &self.skill, &self.peer, &self.workspace].into_iter().flatten();
+        let outbound = matches!(self.action, Action::Delegate | Action::Register);
+        Some(match self.action {
+            Action::FollowUp | Action::Data | Action::Access => {
+                "needs the action task, delegate, register or administer"
+            }
+            _ if self.peer.is_some() && !outbound => "names a `peer`, so it needs the action delegate or register",
+            _ if self.skill.is_some() && outbound => {
+                "is about remote agents, so it matches by `peer` and not by `skill`"
+            }
+            _ if names.any(|name| name.trim_end_matches('*').contains('*')) => "has a `*` that is not at a name's end",
+            _ if self.workspace.iter().any(|pattern| !workspaces.iter().any(|name| matches(pattern, name))) => {
+                "names a workspace that is not listed"
+            }
+            _ if self.allow.is_none() && amounts.clone().next().is_none() => "sets neither `allow` nor any amount",
+            _ if amounts.any(|amount| amount < Amount::ZERO) => "has an amount that is negative, or no number",
+            _ => return None,
+        })
+    }
+
     fn covers(&self, Proposal { actor, action, subject, .. }: &Proposal) -> bool {
-        let names = [(&self.caller, &actor.name), (&self.skill, subject), (&self.workspace, &actor.workspace)];
+        let names = [
+            (&self.caller, &actor.name),
+            (&self.skill, subject),
+            (&self.peer, subject),
+            (&self.workspace, &actor.workspace),
+        ];
         self.action == *action && names.iter().all(|(pattern, name)| pattern.iter().all(|it| matches(it, name)))
     }
 }

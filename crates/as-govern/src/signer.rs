@@ -146,7 +146,7 @@ impl Signers {
     }
 
     async fn mint(&self) -> Result<(), Error> {
-        self.vault.ensure_key().await?;
+        self.vault.mint().await?;
         let local = self.records.group().local();
         let identity = Identity::from_seed(&local.random(|rng| rng.random()));
         let workload = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).map_err(unusable)?;

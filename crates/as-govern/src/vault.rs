@@ -47,31 +47,30 @@ impl Vault {
                 self.keys.write().extend(key.map(|key| (id, Identity::from_seed(key.raw()))));
             }
         }
-        let keys: Vec<_> = self.keys.read().values().cloned().collect();
+        let keys = self.keys.read().clone();
         for (replica, recipient) in self.records.list::<String>(REPLICA) {
             if replica.parse::<PeerId>().is_ok_and(|peer| !group.trust().revocations().has_peer(&peer)) {
-                for key in &keys {
-                    self.hand(key, &replica, &recipient).await?;
+                for (id, key) in &keys {
+                    self.hand(id, key, &replica, &recipient).await?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Mints a key, unless this replica holds one.
-    pub async fn ensure_key(&self) -> Result<(), Error> {
-        if self.keys.read().is_empty() {
-            let local = self.records.group().local();
-            let key = Identity::from_seed(&local.random(|rng| rng.random()));
-            self.hand(&key, local.id().as_str(), &multibase(&self.own.public_key())).await?;
-        }
+    /// Mints a key, with which secrets are sealed from now on. A revoked replica is never handed it.
+    pub async fn mint(&self) -> Result<(), Error> {
+        let local = self.records.group().local();
+        let key = Identity::from_seed(&local.random(|rng| rng.random()));
+        let id = format!("{:016}-{:.12}", local.wall(), key.id().as_str());
+        self.hand(&id, &key, local.id().as_str(), &multibase(&self.own.public_key())).await?;
         self.tend().await
     }
 
     /// Seals a secret, as text. Only the same `label` opens it.
     pub fn seal(&self, label: &str, secret: &[u8]) -> Result<String, Error> {
         let keys = self.keys.read();
-        let (id, key) = keys.first_key_value().ok_or(Error::Unresolved)?;
+        let (id, key) = keys.last_key_value().ok_or(Error::Unresolved)?;
         let sealed = self.records.group().local().random(|rng| key.seal_at_rest(label, secret, rng));
         Ok(format!("{id}.{}", BASE64.encode(sealed)))
     }
@@ -84,9 +83,9 @@ impl Vault {
         secret.ok_or_else(|| Error::Invalid("a sealed secret does not open where it is used".into()))
     }
 
-    async fn hand(&self, key: &Identity, replica: &str, recipient: &str) -> Result<(), Error> {
+    async fn hand(&self, id: &str, key: &Identity, replica: &str, recipient: &str) -> Result<(), Error> {
         let (prefix, local) = (wraps(replica), self.records.group().local());
-        let name = format!("{prefix}{}", key.id());
+        let name = format!("{prefix}{id}");
         let wrap = |to| local.random(|rng| ContentKey::new(*key.seed()).wrap(&to, prefix.as_bytes(), rng));
         match self.records.get::<String>(&name).is_none().then(|| parse_multibase(recipient).and_then(wrap)).flatten() {
             Some(wrapped) => self.records.put(&name, &BASE64.encode(wrapped.to_bytes())).await,

@@ -8,7 +8,7 @@ use crate::engine::Operation;
 use crate::entry::check_key;
 use crate::replica::Link;
 use crate::tags::{BATCH_TAG, KEY_TAG};
-use crate::{Draft, Error, Space};
+use crate::{Draft, Entry, Error, Space};
 
 /// Makes drafts part of a batch. Writing the same drafts through a new `Batch` of that name, on any peer, gives the
 /// same tasks and adds none.
@@ -43,5 +43,12 @@ impl Space {
     /// The tasks of a [`Batch`], finished or not, in the order written.
     pub async fn batch(&self, name: &str) -> Result<Vec<EntryId>, Error> {
         self.ask(|reply| Operation::Linked { link: Link::batch(name), reply }).await
+    }
+
+    /// The latest entry of type `T`, finished or not, that was written with this [key](Draft::key).
+    pub async fn keyed<T: Entry>(&self, key: &str) -> Result<Option<EntryId>, Error> {
+        let cipher = &self.signer.cipher;
+        let key = if cipher.covers(T::SCHEMA) { cipher.keys().blind(key)? } else { key.into() };
+        Ok(self.ask(|reply| Operation::Linked { link: Link::key(T::SCHEMA, &key), reply }).await?.pop())
     }
 }

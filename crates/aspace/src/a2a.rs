@@ -46,6 +46,8 @@ enum Choice {
     /// With --json it reads {"taskId", "contextId", "caller", "skill", "message", "history", "metadata", "attempt"}. It prints
     /// objects as it goes, with any of "text", "data", "parts" and "artifact" to add output, "status" to say how it is
     /// doing, "ask", "message", "reply", "fail" or "reject" to end with those words, and "cost".
+    ///
+    /// --stream implies --envelope, and {"id", "update"} then shows output before the result.
     Work(Work),
     /// Print the skills
     Skills,
@@ -218,7 +220,9 @@ pub(crate) async fn run(caller: &Caller, A2a { workspace, command }: A2a) -> Res
 
 impl Work {
     async fn run(self, caller: &Caller, workspace: String) -> Result<()> {
-        let Self { skill, description, json, mut accepts, running } = self;
+        let Self { skill, description, json, mut accepts, mut running } = self;
+        // Lines that are matched by order could give one caller another's answer.
+        running.envelope = running.stream;
         if accepts.is_empty() {
             accepts = ["text/plain", "application/json", "*/*"].map(String::from)[..if json { 3 } else { 1 }].into();
         }

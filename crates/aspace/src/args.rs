@@ -62,8 +62,8 @@ pub(crate) enum Command {
     /// Run a program once per task: the entry on standard input, the result on standard output
     ///
     /// Exit 0 completes the task, 75 defers it, 65 fails it for good, and any other spends an attempt.
-    /// The program gets ASPACE_TASK, ASPACE_ATTEMPT and ASPACE_EPOCH. It saves its progress by writing a line of JSON
-    /// to the path in ASPACE_SAVE, and its next attempt gets the last such line in ASPACE_PROGRESS.
+    /// The program gets ASPACE_HOME, ASPACE_TASK, ASPACE_ATTEMPT and ASPACE_EPOCH. It saves its progress by writing a
+    /// line of JSON to the path in ASPACE_SAVE, and its next attempt gets the last such line in ASPACE_PROGRESS.
     ///
     /// With --stream the program starts once, and prints and flushes one line of JSON for each line that it reads.
     Work(Work),
@@ -299,11 +299,11 @@ pub(crate) struct Work {
 pub(crate) struct Running {
     /// Start the program once, and give it a line of JSON for each task; it prints a line for each, in order
     #[arg(long)]
-    stream: bool,
+    pub(crate) stream: bool,
     /// Stream lines of {"id", "attempt", "epoch", "entry", "progress"}. Answers come in any order, as {"id"} with
     /// "result", "error" (and "fatal": true), "defer": true or "progress"
     #[arg(long, requires = "stream")]
-    envelope: bool,
+    pub(crate) envelope: bool,
     /// How many tasks to run at once
     #[arg(long, value_name = "N", default_value_t = WorkOptions::default().jobs)]
     jobs: usize,

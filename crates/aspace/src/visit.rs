@@ -30,7 +30,7 @@ pub(crate) async fn run(ticket: &str, agent: Option<String>, work: Work) -> Resu
 
     let mut signals = StopSignals::catch()?;
     let connection = socket::connect_within(&ops, Request::Work(working)).await?;
-    let worked = work::serve(connection, work.running, Dialect::Json, &mut signals).await;
+    let worked = work::serve(connection, work.running, Dialect::Json, Vec::new(), &mut signals).await;
     let patience = if signals.has_come() { grace } else { Duration::MAX };
     tokio::select! {
         _ = tokio::time::timeout(patience, hand_over(&peer)) => {}

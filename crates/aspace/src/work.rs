@@ -26,6 +26,8 @@ pub(crate) const FINISHING: &str = "finishing the running tasks; stop again to h
 pub(crate) struct Crew {
     command: Vec<OsString>,
     pub(crate) dialect: Dialect,
+    /// What lets the program's own `aspace` commands reach the same peer, as the same agent.
+    variables: Vec<(&'static str, OsString)>,
     pub(crate) reaper: Reaper,
     pub(crate) peer: Sender<Input>,
 }
@@ -47,7 +49,9 @@ pub(crate) async fn run(
     dialect: Dialect,
 ) -> Result<()> {
     let mut signals = StopSignals::catch()?;
-    serve(socket::connect(caller, asked.into()).await?, running, dialect, &mut signals).await
+    let agent = caller.agent.iter().map(|agent| ("ASPACE_AGENT", agent.into()));
+    let variables = agent.chain([("ASPACE_HOME", std::path::absolute(&caller.home)?.into())]).collect();
+    serve(socket::connect(caller, asked.into()).await?, running, dialect, variables, &mut signals).await
 }
 
 /// Has the program do each task that comes, until the peer ends the request.
@@ -55,6 +59,7 @@ pub(crate) async fn serve(
     (mut messages, mut writer): (Messages, OwnedWriteHalf),
     running: Running,
     dialect: Dialect,
+    variables: Vec<(&'static str, OsString)>,
     signals: &mut StopSignals,
 ) -> Result<()> {
     let reaper = Reaper::start().context("cannot start the process that cleans up after this one")?;
@@ -66,7 +71,7 @@ pub(crate) async fn serve(
         {}
     }));
     let (streaming, (events, queue)) = (running.streaming(), mpsc::unbounded_channel());
-    let crew = Arc::new(Crew { command: running.program, dialect, reaper, peer: peer.clone() });
+    let crew = Arc::new(Crew { command: running.program, dialect, variables, reaper, peer: peer.clone() });
 
     let listen = async move {
         loop {
@@ -106,6 +111,7 @@ impl Crew {
     pub(crate) fn command(&self, serial: u64) -> Command {
         let mut program = Command::new(&self.command[0]);
         program.args(&self.command[1..]).env(self.reaper.mark(), serial.to_string()).process_group(0);
+        program.envs(self.variables.iter().cloned());
         program.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         program
     }

@@ -16,6 +16,8 @@ use super::load::within;
 use super::report::{Report, Target, median};
 
 const WARM_UP: Duration = Duration::from_millis(500);
+/// Gives each envelope's entry back as its result.
+const ECHO: &str = r#"--stream -- stdbuf -oL sed s/"entry"/"result"/"#;
 const SETTINGS: &str = "[a2a]\nlisten = '127.0.0.1:0'\n[[a2a.rules]]\ncaller = 'bench'\ncost = 0.01\nvalue = 1\n";
 
 #[derive(clap::Args)]
@@ -32,7 +34,7 @@ pub(super) struct Options {
     /// Gives the caller a budget, so that each charge is shared before its task is written
     #[arg(long)]
     budget: bool,
-    /// Starts `cat` for each task, in place of once
+    /// Starts `cat` for each task, in place of one program for all
     #[arg(long)]
     spawn: bool,
     /// How many times to run each
@@ -60,7 +62,7 @@ pub(super) async fn run(options: Options, aspace: &Path, dir: &Path, report: &mu
         Up::group(aspace, dir, peers, &format!("{SETTINGS}{}", if budget { "budget = 1e9" } else { "" })).await?;
     let (gateway, last) = (&group[0], &group[peers - 1]);
     let key = super::output(&mut gateway.command("a2a key add bench")).await?;
-    let line = format!("a2a work --jobs {connections} {} -- cat", if spawn { "" } else { "--stream" });
+    let line = format!("a2a work --jobs {connections} {}", if spawn { "-- cat" } else { ECHO });
     let _worker = last.command(&line).stderr(Stdio::null()).spawn()?;
     gateway.wait_until("served", |status| status["workers"].to_string().matches("a2a.Turn").count() > peers).await?;
     let ours = [gateway.ready["a2a"].as_str().context("no gateway")?.to_owned()];
@@ -79,7 +81,7 @@ pub(super) async fn run(options: Options, aspace: &Path, dir: &Path, report: &mu
     let used: Value = super::figures(&mut gateway.command("a2a usage")).await?;
     let chain: Value = super::figures(&mut gateway.command("a2a ledger verify")).await?;
     ensure!(
-        used["tasks"] == all && chain["records"] == 2 * all + 1,
+        used["tasks"] == all && chain["records"] == 2 * all + 2,
         "the ledger does not hold all {all} tasks: {used} {chain}"
     );
 

@@ -1,21 +1,20 @@
-//! From a message to an entry, by way of the gate and the ledger; and from that entry's outcome to its settlement.
+//! From a message to an entry, by way of the gate and the ledger.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use as_govern::ledger::{Admitted, Settlement};
+use as_govern::ledger::Admitted;
 use as_govern::{Action, Actor, Proposal, Refusal, Terms};
-use as_space::{Outcome, Space};
+use as_space::Outcome;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::Replica;
 use super::methods::{Calling, Sending};
 use crate::protocol::rpc::{Code, Fault};
-use crate::protocol::{Message, Part, PushConfig, Role, State, size};
-use crate::turn::{Answer, Change, RELAY_TAG, SKILL_TAG};
+use crate::protocol::{Message, Part, PushConfig, Role, State, json_size};
+use crate::turn::{RELAY_TAG, SKILL_TAG};
 use crate::view::View;
-use crate::{Delegated, Envelope, Error, Skill};
+use crate::{Envelope, Skill, Turn};
 
 const MAX_PARTS: usize = 1_000;
 const MAX_TURNS: u32 = 500;
@@ -40,7 +39,13 @@ impl Replica {
         calling: Calling,
         sending: Sending,
     ) -> Result<(View, oneshot::Receiver<Outcome>), Fault> {
-        let checked = self.check(calling, sending).await?;
+        let once = calling.once.as_ref().map(|once| once_key(&calling.caller, once));
+        if let Some(once) = &once
+            && let Some(view) = self.repeated(&calling.caller, once, &sending.message).await?
+        {
+            return Ok((view, oneshot::channel().1));
+        }
+        let checked = self.check(Calling { once, ..calling }, sending).await?;
         let place = match self.acceptance.enter(&checked.calling.caller, checked.earlier.is_some()) {
             Ok(place) => place,
             Err(Refusal(reason)) => return Err(self.turn_away(&checked.calling.caller, &reason, 429).await),
@@ -48,10 +53,11 @@ impl Replica {
         let ((tell_view, view), (tell_outcome, outcome)) = (oneshot::channel(), oneshot::channel());
         // A caller that hangs up must not leave a charge with no task, or a task with no settlement.
         self.spawn(|replica| async move {
-            let mut admitted = None;
+            let mut admitted = None::<Admitted>;
             let entered = replica.enter(checked, &mut admitted).await;
-            let certain =
-                entered.as_ref().is_ok_and(|it| Some(it.envelope.entry) == admitted.as_ref().and_then(task_of));
+            let certain = entered
+                .as_ref()
+                .is_ok_and(|it| Some(it.envelope.entry) == admitted.as_ref().and_then(|it| it.proposal.task));
             _ = tell_view.send(entered);
             if let Some(admitted) = admitted
                 && let Some(outcome) = replica.settle(admitted, certain).await
@@ -63,36 +69,15 @@ impl Replica {
         Ok((view.await.map_err(|_| Code::Internal.because("the gateway is stopping"))??, outcome))
     }
 
-    /// Goes on waiting for what earlier runs admitted.
-    pub(super) fn resume(self: &Arc<Self>) -> Result<(), Error> {
-        for admitted in self.ledger.unsettled()? {
-            let Proposal { actor, action, .. } = &admitted.proposal;
-            let place = (*action != Action::Delegate).then(|| self.acceptance.enter(actor, true)).transpose()?;
-            self.spawn(|replica| async move { drop((replica.settle(admitted, false).await, place)) });
+    /// The task that has already had a message with this key.
+    async fn repeated(&self, caller: &Actor, once: &String, message: &Message) -> Result<Option<View>, Fault> {
+        if let Some(task) = message.task_id.as_ref().filter(|task| !task.is_empty()) {
+            return Ok(Some(self.view(caller, task).await?).filter(|view| view.envelope.keys.contains(once)));
         }
-        Ok(())
-    }
-
-    /// Waits for the end of admitted work, and meters it. Unless its entry is `certain` to exist, it may be void.
-    pub(crate) async fn settle(&self, admitted: Admitted, certain: bool) -> Option<Outcome> {
-        let ended = async {
-            let (space, Some(entry)) = (self.cell.space(&admitted.proposal.actor.workspace)?, task_of(&admitted))
-            else {
-                return Ok(None);
-            };
-            let exists = certain || exists(&space, entry).await?;
-            Ok::<_, Error>(if exists { space.outcome(entry, Duration::MAX).await? } else { None })
-        };
-        let settled = async |outcome: Result<Option<Outcome>, Error>, admitted| {
-            let outcome = outcome?;
-            self.ledger.settle(admitted, outcome.as_ref().map_or_else(Settlement::void, settlement))?;
-            Ok::<_, Error>(outcome)
-        };
-        let outcome = ended.await;
-        settled(outcome, admitted)
-            .await
-            .inspect_err(|error| self.notice(format!("cannot meter a task: {error}")))
-            .ok()?
+        match self.cell.space(&caller.workspace)?.keyed::<Turn>(once).await? {
+            Some(task) => Ok(View::load(&self.cell, caller, task).await?),
+            None => Ok(None),
+        }
     }
 
     async fn check(
@@ -121,6 +106,7 @@ impl Replica {
                     skill: self.choose_skill(caller, named)?,
                     history: Vec::new(),
                     metadata: None,
+                    keys: Vec::new(),
                     ending: None,
                 }
             }
@@ -135,6 +121,7 @@ impl Replica {
         }
         (message.task_id, message.context_id) = (Some(envelope.task.to_string()), Some(envelope.context.clone()));
         envelope.history.push(message);
+        envelope.keys.extend(calling.once.clone().filter(|_| earlier.is_some()));
         Ok(Checked { calling, envelope: Envelope { metadata, ..envelope }, earlier, skill, push })
     }
 
@@ -149,7 +136,7 @@ impl Replica {
     async fn enter(&self, checked: Checked, admitted: &mut Option<Admitted>) -> Result<View, Fault> {
         let Checked { calling, mut envelope, earlier, skill, push } = checked;
         let (space, signer) = (self.cell.space(&calling.caller.workspace)?, self.signers.current()?);
-        let bytes = size(envelope.history.last().into_iter().flat_map(|message| &message.parts));
+        let bytes = envelope.history.last().map_or(0, Message::size) + json_size(&envelope.metadata);
         let (actor, task) = (calling.caller.clone(), Some(envelope.entry));
         let proposal = Proposal { actor, action: Action::Task, subject: skill.name, task, bytes };
         let decision = match earlier {
@@ -166,8 +153,8 @@ impl Replica {
             }
         }
         let mut draft = envelope.draft(&signer, if skill.target.is_some() { RELAY_TAG } else { SKILL_TAG })?;
-        if let Some(once) = calling.once.as_ref().filter(|_| earlier.is_none()) {
-            draft = draft.key(&once_key(&calling.caller, once))?;
+        if let Some(once) = calling.once.as_ref().filter(|_| earlier.is_none() && admitted.is_some()) {
+            draft = draft.key(once)?;
         }
         let written = space.write_draft(draft).await?.id;
         match earlier {
@@ -187,35 +174,8 @@ impl Replica {
     }
 }
 
-fn task_of(admitted: &Admitted) -> Option<as_space::EntryId> {
-    admitted.proposal.task
-}
-
 fn once_key(caller: &Actor, once: &str) -> String {
     blake3::hash(format!("{}\n{once}", caller.name).as_bytes()).to_hex().as_str().into()
-}
-
-/// A member may have the entry though this peer, killed before its flush, does not.
-async fn exists(space: &Space, entry: as_space::EntryId) -> Result<bool, Error> {
-    if space.inspect(entry).await?.is_none() {
-        space.refresh().await?;
-    }
-    Ok(space.inspect(entry).await?.is_some())
-}
-
-fn settlement(outcome: &Outcome) -> Settlement {
-    let results = if let Outcome::Done(results) = outcome { &results[..] } else { &[] };
-    let (state, cost, bytes) = if let Some((Answer { state, cost, changes, message, .. }, _)) = Answer::among(results) {
-        let parts = changes
-            .iter()
-            .filter_map(|it| if let Change::Artifact { artifact, .. } = it { Some(&artifact.parts) } else { None });
-        (state, cost, size(parts.flatten()) + message.map_or(0, |text| text.len() as u64))
-    } else if let Some(Delegated { state, artifacts, .. }) = results.first().and_then(|found| found.to().ok()) {
-        (state, None, size(artifacts.iter().flat_map(|artifact| &artifact.parts)))
-    } else {
-        (if *outcome == Outcome::Cancelled { State::Canceled } else { State::Failed }, None, 0)
-    };
-    Settlement { outcome: state.word(), cost, bytes }
 }
 
 fn check_message(message: &mut Message) -> Result<(), &'static str> {
@@ -234,7 +194,7 @@ fn check_message(message: &mut Message) -> Result<(), &'static str> {
 }
 
 fn follow_up(view: &View, message: &Message) -> Result<(), Fault> {
-    let said = size(view.task.history.iter().chain([message]).flat_map(|message| &message.parts));
+    let said = view.task.history.iter().chain([message]).map(Message::size).sum::<u64>();
     Err(match view.state() {
         _ if message.context_id.as_ref().is_some_and(|context| *context != view.task.context_id) => {
             Code::InvalidParams.because("the task is in another context")

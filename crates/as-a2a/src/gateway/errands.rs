@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::{RETRY, Replica};
 use crate::outbound::{Order, Remote};
 use crate::turn::RELAY_TAG;
-use crate::{Error, Turn};
+use crate::{Error, Turn, to_json};
 
 /// With the usual backoff, the last comes about five hours after the first.
 const ATTEMPTS: u32 = 16;
@@ -23,12 +23,19 @@ const JOBS: usize = 64;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Errand {
-    /// Sends a task's notifications.
-    Push { hook: EntryId, task: EntryId, caller: String },
     /// Hands a message to a remote agent, and waits for its answer.
     Delegate(Order),
-    /// Cancels the remote task unless the delegation ends with its answer.
-    Recall { delegation: EntryId, remote: Remote },
+    /// A sealed [`Chore`]. It is done with the cell's own rights, so only a replica must be able to ask for one.
+    Chore(String),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Chore {
+    /// Sends a task's notifications.
+    Push { hook: EntryId, task: EntryId, caller: String },
+    /// Cancels a remote task once nobody is left to want it.
+    Recall(Remote),
     /// Cancels an entry that was written for a turn, unless the turn ends with an answer.
     Withdraw { turn: EntryId, space: String, entry: EntryId },
 }
@@ -49,27 +56,37 @@ impl Replica {
         Ok(())
     }
 
+    pub(crate) fn chore(&self, space: &Space, chore: &Chore) -> Result<Draft, Error> {
+        let id = space.new_id();
+        let sealed = self.vault.seal(&label(space, id), to_json(chore).to_string().as_bytes())?;
+        Ok(Draft::new(&Errand::Chore(sealed))?.with_id(id))
+    }
+
+    pub(crate) fn open_chore(&self, space: &Space, id: EntryId, sealed: &str) -> Result<Chore, Failure> {
+        Ok(serde_json::from_slice(&self.vault.open(&label(space, id), sealed)?)?)
+    }
+
     async fn run(self: Arc<Self>, workspace: Arc<str>, job: Job<Errand>) -> Result<Option<Draft>, Failure> {
         let space = self.cell.space(&workspace)?;
-        let answered = async |entry| {
-            Ok::<_, Failure>(matches!(space.outcome(entry, Duration::MAX).await?, Some(Outcome::Done(_))))
-        };
-        match &job.entry {
+        let chore = match &job.entry {
             Errand::Delegate(order) => return self.delegate(&workspace, &job, order).await.map(Some),
-            Errand::Push { hook, task, caller } => {
-                let caller = Actor { name: caller.clone(), kind: Kind::Agent, workspace: workspace.to_string() };
-                self.deliver(*hook, *task, &caller).await?;
-            }
-            Errand::Recall { delegation, remote } if !answered(*delegation).await? => {
-                self.recall(&workspace, remote).await?
-            }
-            Errand::Withdraw { turn, space, entry } if !answered(*turn).await? => {
-                match self.cell.ops.space(space)?.cancel(*entry).await {
-                    Err(as_space::Error::NotLive(_)) => {}
-                    other => _ = other?,
+            Errand::Chore(sealed) => self.open_chore(&space, job.id, sealed)?,
+        };
+        match chore {
+            Chore::Push { hook, task, caller } => {
+                let caller = Actor { name: caller, kind: Kind::Agent, workspace: workspace.to_string() };
+                tokio::select! {
+                    biased;
+                    deleted = space.outcome(hook, Duration::MAX) => drop(deleted?),
+                    delivered = self.deliver(hook, task, &caller) => delivered?,
                 }
             }
-            Errand::Recall { .. } | Errand::Withdraw { .. } => {}
+            Chore::Recall(remote) => self.recall(&workspace, &remote).await?,
+            Chore::Withdraw { turn, space: other, entry } => {
+                if !matches!(space.outcome(turn, Duration::MAX).await?, Some(Outcome::Done(_))) {
+                    cancel_if_live(&self.cell.ops.space(&other)?, entry).await?;
+                }
+            }
         }
         Ok(None)
     }
@@ -129,6 +146,17 @@ impl Replica {
             }
         }
     }
+}
+
+pub(crate) async fn cancel_if_live(space: &Space, entry: EntryId) -> Result<(), Error> {
+    match space.cancel(entry).await {
+        Ok(_) | Err(as_space::Error::NotLive(_)) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn label(space: &Space, errand: EntryId) -> String {
+    format!("chore/{}/{errand}", space.name())
 }
 
 impl Busy {

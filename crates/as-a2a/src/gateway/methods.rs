@@ -72,10 +72,11 @@ impl Replica {
         self: &Arc<Self>,
         calling: Calling,
         method: Method,
-        params: Value,
+        mut params: Value,
     ) -> Result<Answered, Fault> {
         let caller = &calling.caller;
-        if params["tenant"].as_str().is_some_and(|tenant| !tenant.is_empty() && tenant != caller.workspace) {
+        let tenant = params.as_object_mut().and_then(|params| params.remove("tenant")).unwrap_or_default();
+        if tenant.as_str().is_some_and(|tenant| !tenant.is_empty() && tenant != caller.workspace) {
             return Err(self.turn_away(caller, "the tenant is not the credential's workspace", 403).await);
         }
         let result = match method {

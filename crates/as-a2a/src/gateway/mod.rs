@@ -6,6 +6,7 @@ mod door;
 pub(crate) mod errands;
 mod listener;
 mod listing;
+mod metering;
 mod methods;
 mod push;
 mod relay;
@@ -162,7 +163,6 @@ impl Replica {
 
     /// Has the gate judge what an operator wants, and puts that on the ledger.
     pub(crate) async fn permit(&self, actor: &Actor, action: Action, subject: &str) -> Result<Admitted, Error> {
-        self.cell.check_resident(&actor.workspace)?;
         let proposal = Proposal { actor: actor.clone(), action, subject: subject.into(), task: None, bytes: 0 };
         Ok(self.ledger.admit(&*self.gate, proposal).await??)
     }
@@ -193,8 +193,9 @@ impl Replica {
     /// Gives the identity and the verifiers their first try, and keeps them from then on.
     async fn resolve(self: &Arc<Self>) -> Result<(), Error> {
         let (records, residents) = (&self.cell.records, Vec::from_iter(self.resident.keys().cloned()));
-        if records.get(RESIDENTS).as_ref() != Some(&residents) {
-            records.put(RESIDENTS, &residents).await?;
+        let own = format!("{RESIDENTS}{}", records.group().local().id());
+        if records.get(&own).as_ref() != Some(&residents) {
+            records.put(&own, &residents).await?;
         }
         let mut changes = records.changes();
         self.signers.tend().await?;

@@ -1,13 +1,13 @@
 //! Push notifications: their configurations, which are sealed entries, and their delivery, which is an errand.
 
 use as_govern::Actor;
-use as_space::{Draft, EntryId, Failure, Found, Space, TaskState, Template, entry};
+use as_space::{Draft, EntryId, Failure, Space, Template, entry};
 use hyper::header::HeaderValue;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Replica;
-use super::errands::Errand;
+use super::errands::{Chore, cancel_if_live};
 use super::methods::Calling;
 use crate::protocol::rpc::{Code, Fault, Method, Version};
 use crate::protocol::{Authentication, Event, PushConfig, legacy};
@@ -15,7 +15,8 @@ use crate::turn::TASK_TAG;
 use crate::view::View;
 use crate::{Error, to_json};
 
-const MAX_CONFIGS: usize = 16;
+/// Each setting sends a request to a URL of the caller's choice, so those that are replaced or deleted count too.
+const MAX_CONFIGS: usize = 32;
 const MAX_FIELD_BYTES: usize = 8 << 10;
 const TOKEN_HEADER: &str = "X-A2A-Notification-Token";
 
@@ -73,33 +74,32 @@ impl Replica {
         mut config: PushConfig,
     ) -> Result<PushConfig, Fault> {
         let space = self.cell.space(&calling.caller.workspace)?;
+        if space.batch(&label(task)).await?.len() >= MAX_CONFIGS {
+            return Err(
+                Code::InvalidParams.because(format!("a task's push configurations can be set {MAX_CONFIGS} times"))
+            );
+        }
         let (hook, earlier) = (space.new_id(), self.hooks(&space, task).await?);
         if config.id.is_empty() {
             // In 0.3 a task's one usual configuration goes by the task's id.
             config.id = if calling.version == Version::Legacy { task } else { hook }.to_string();
         }
-        if earlier.iter().filter(|(_, other)| other.id != config.id).count() >= MAX_CONFIGS {
-            return Err(Code::InvalidParams.because(format!("a task has at most {MAX_CONFIGS} push configurations")));
-        }
         config.task_id = task.to_string();
         let sealed = self.vault.seal(&label(task), to_json(&config).to_string().as_bytes())?;
         let kept =
             Draft::new(&Hook { version: calling.version, sealed })?.with_id(hook).tag(TASK_TAG, &config.task_id)?;
-        let errand = Draft::new(&Errand::Push { hook, task, caller: calling.caller.name.clone() })?;
-        space.write_all(vec![kept, errand]).await?;
+        let errand = self.chore(&space, &Chore::Push { hook, task, caller: calling.caller.name.clone() })?;
+        space.write_all(vec![kept.listed(&label(task))?, errand]).await?;
         remove(&space, earlier, &config.id).await?;
         Ok(config)
     }
 
-    /// Sends the task as it stands, and then each change, until it ends or the configuration is deleted.
+    /// Sends the task as it stands, and then each change, until it ends.
     pub(super) async fn deliver(&self, hook: EntryId, task: EntryId, caller: &Actor) -> Result<(), Failure> {
         let space = self.cell.space(&caller.workspace)?;
-        let live = async || {
-            let report =
-                space.inspect(hook).await?.ok_or(Failure::Retry("its configuration has yet to arrive".into()))?;
-            Ok::<_, Failure>(report.task.filter(|_| report.state == TaskState::Available))
-        };
-        let Some(Hook { version, sealed }) = live().await?.as_ref().map(Found::to).transpose()? else { return Ok(()) };
+        let kept = space.inspect(hook).await?.and_then(|report| report.task);
+        let Hook { version, sealed } =
+            kept.ok_or(Failure::Retry("its configuration has yet to arrive".into()))?.to()?;
         let config = self.unseal(task, &sealed)?;
         let view = View::load(&self.cell, caller, task).await?;
         let mut follower = view.ok_or(Failure::Retry("its task has yet to arrive".into()))?.follow();
@@ -109,9 +109,6 @@ impl Replica {
                 events = vec![Event::Task(follower.view.task.clone().with_history(Some(0)))];
             }
             for event in events {
-                if live().await?.is_none() {
-                    return Ok(());
-                }
                 let body = if version == Version::Legacy {
                     legacy::write_event(to_json(&event), false)
                 } else {
@@ -130,6 +127,7 @@ impl Replica {
         match self.fetcher.send(&config.url, &headers(config), Some(body.to_string().into()), 0).await {
             Ok(_) | Err(as_fetch::Error::TooLarge(..)) => Ok(()),
             // The record of an attempt is an entry, so it must not quote the URL.
+            Err(as_fetch::Error::Status { status, .. }) => Err(Failure::Retry(format!("the webhook answers {status}"))),
             Err(as_fetch::Error::Failed(_, cause)) => Err(Failure::Retry(format!("the webhook failed: {cause}"))),
             Err(_) => Err(Failure::Retry("the webhook's address is not allowed".into())),
         }
@@ -152,10 +150,7 @@ impl Replica {
 
 async fn remove(space: &Space, hooks: impl IntoIterator<Item = (EntryId, PushConfig)>, id: &str) -> Result<(), Error> {
     for (hook, _) in hooks.into_iter().filter(|(_, config)| config.id == id) {
-        match space.cancel(hook).await {
-            Err(as_space::Error::NotLive(_)) => {}
-            other => _ = other?,
-        }
+        cancel_if_live(space, hook).await?;
     }
     Ok(())
 }

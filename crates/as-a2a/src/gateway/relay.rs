@@ -6,7 +6,7 @@ use std::time::Duration;
 use as_space::{Draft, Failure, Job, Outcome, Value};
 
 use super::Replica;
-use super::errands::Errand;
+use super::errands::Chore;
 use crate::protocol::Part;
 use crate::turn::TAINT_TAG;
 use crate::work::Desk;
@@ -31,8 +31,8 @@ impl Replica {
         let (space, key) = (self.cell.ops.space(&name)?, turn.to_string());
         let entry =
             space.write_draft(draft.key(&key)?.tag(TAINT_TAG, "foreign")?.tag("caller", &caller.name)?).await?.id;
-        let withdrawal = Draft::new(&Errand::Withdraw { turn, space: name, entry })?.key(&key)?;
-        self.cell.space(&caller.workspace)?.write_draft(withdrawal).await?;
+        let own = self.cell.space(&caller.workspace)?;
+        own.write_draft(self.chore(&own, &Chore::Withdraw { turn, space: name, entry })?.key(&key)?).await?;
         let results = Outcome::into_results(space.outcome(entry, Duration::MAX).await?).map_err(Failure::Fatal)?;
         let part =
             |value| if let serde_json::Value::String(text) = value { Part::text(text) } else { Part::data(value) };

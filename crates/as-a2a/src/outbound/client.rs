@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::taint::redact;
 use crate::Error;
 use crate::protocol::legacy;
-use crate::protocol::rpc::{Method, Version};
+use crate::protocol::rpc::{Code, Method, Version};
 
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
@@ -25,8 +25,10 @@ pub(super) struct Interface {
 pub(super) struct Client<'a> {
     pub(super) fetcher: &'a Fetcher,
     pub(super) interface: Interface,
-    /// The name of its credential's header, what precedes the secret there, and the secret.
-    pub(super) credential: Option<(String, &'static str, String)>,
+    /// The name and the value of its credential's header.
+    pub(super) credential: Option<(String, String)>,
+    /// What no answer may quote: the secret in that value, or the start that all of the cell's own tokens share.
+    pub(super) secret: Option<String>,
 }
 
 impl Interface {
@@ -65,11 +67,7 @@ impl Interface {
 }
 
 impl Client<'_> {
-    pub(super) fn secret(&self) -> Option<&str> {
-        self.credential.as_ref().map(|(.., secret)| secret.as_str())
-    }
-
-    /// [`Error::Remote`] is the agent's own answer. After any other error the request may or may not have arrived.
+    /// After any error but [`Error::Declined`] and [`Error::Busy`], the request may or may not have taken effect.
     pub(super) async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -83,19 +81,26 @@ impl Client<'_> {
             _ => {}
         }
         let mut headers = vec![("content-type", "application/json".into()), ("A2A-Version", version.as_str().into())];
-        headers
-            .extend(self.credential.iter().map(|(name, scheme, secret)| (name.as_str(), format!("{scheme}{secret}"))));
+        headers.extend(self.credential.iter().map(|(name, value)| (name.as_str(), value.clone())));
         headers.extend((method == Method::Send).then(|| ("Idempotency-Key", id.into())));
         let request = json!({ "jsonrpc": "2.0", "id": id, "method": method.name(*version), "params": params });
-        let answer = self.fetcher.send(url, &headers, Some(request.to_string().into()), MAX_ANSWER_BYTES).await?;
-
-        let failed = |what: String| Error::Remote(format!("{:.400}", redact(&what, self.secret())));
+        let quote = |what: String| format!("{:.400}", redact(&what, self.secret.as_deref()));
+        let failed = |what| Error::Remote(quote(what));
+        let answer = match self.fetcher.send(url, &headers, Some(request.to_string().into()), MAX_ANSWER_BYTES).await {
+            Err(as_fetch::Error::Status { status: 429, .. }) => return Err(Error::Busy),
+            Err(as_fetch::Error::Status { status: status @ 400..500, body, .. }) => {
+                let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+                let reason = body["error"]["message"].as_str().unwrap_or("no reason is given");
+                return Err(Error::Declined(quote(format!("{reason} (status {status})"))));
+            }
+            answer => answer?,
+        };
         let mut answer: Value = serde_json::from_slice(&answer).map_err(|_| failed("did not answer in JSON".into()))?;
         let Some(mut result) = answer.get_mut("result").map(Value::take) else {
-            return Err(failed(format!(
-                "answered with error {}: {}",
-                answer["error"]["code"], answer["error"]["message"]
-            )));
+            let (code, reason) = (&answer["error"]["code"], answer["error"]["message"].as_str().unwrap_or_default());
+            let reason = quote(format!("{reason} (error {code})"));
+            let unsure = code.as_i64().is_none_or(|code| code == Code::Internal as i64);
+            return Err(if unsure { Error::Remote(format!("has failed: {reason}")) } else { Error::Declined(reason) });
         };
         if *version == Version::Legacy {
             result = legacy::read_result(method, result);

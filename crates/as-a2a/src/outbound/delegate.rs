@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use as_govern::ledger::{Admitted, Settlement};
 use as_govern::{Action, Actor, Kind, Proposal};
-use as_space::{Draft, EntryId, Failure, Job, Outcome, Space, TaskState};
+use as_space::{Draft, EntryId, Failure, Job, Outcome, Space};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::{Delegated, Order, taint};
 use crate::gateway::Replica;
-use crate::gateway::errands::Errand;
+use crate::gateway::errands::{Chore, Errand, cancel_if_live};
 use crate::protocol::rpc::Method;
-use crate::protocol::{Event, Message, State, Task, size};
+use crate::protocol::{Artifact, Event, Message, Part, State, Task, size};
 use crate::turn::TAINT_TAG;
 use crate::{Error, to_json};
 
@@ -31,6 +32,8 @@ const LONGEST_LOOK: Duration = Duration::from_secs(5);
 pub(crate) struct Remote {
     peer: String,
     task: String,
+    delegation: EntryId,
+    parent: Option<EntryId>,
 }
 
 impl Replica {
@@ -59,18 +62,26 @@ impl Replica {
             Err(error) = self.follow_parent(&space, job.id, order.delegation.parent) => return Err(error.into()),
             event = answer => event?,
         };
-        let delegated = delegated(event, self.client(workspace, peer)?.secret())?;
+        let delegated = delegated(event, self.client(workspace, peer)?.secret.as_deref())?;
         let labels: Vec<_> = delegated.taint.iter().filter_map(|it| Some(to_json(it).as_str()?.to_owned())).collect();
         Ok(Draft::new(&delegated)
             .map_err(|error| Failure::Fatal(error.to_string()))?
             .tag(TAINT_TAG, labels.join(","))?)
     }
 
-    /// Cancels a remote task. An agent that answers that it cannot has nothing more to be told.
-    pub(crate) async fn recall(&self, workspace: &str, Remote { peer, task }: &Remote) -> Result<(), Error> {
-        match self.client(workspace, peer)?.call::<Value>(Method::Cancel, json!({ "id": task }), task).await {
-            Ok(_) | Err(Error::Remote(_)) => Ok(()),
-            Err(error) => Err(error),
+    /// Cancels a remote task once its delegation is abandoned, or if it waits for input, once that one's parent is.
+    pub(crate) async fn recall(&self, workspace: &str, remote: &Remote) -> Result<(), Failure> {
+        let Remote { peer, task, delegation, parent } = remote;
+        if let Some(Outcome::Done(results)) = self.cell.space(workspace)?.outcome(*delegation, Duration::MAX).await? {
+            let waits = results.iter().any(|found| found.to().is_ok_and(|it: Delegated| !it.state.is_final()));
+            match parent {
+                Some(parent) if waits && self.is_abandoned(*parent).await? => {}
+                _ => return Ok(()),
+            }
+        }
+        match self.ask::<Value>(workspace, peer, Method::Cancel, json!({ "id": task })).await {
+            Ok(_) | Err(Error::Declined(_)) => Ok(()),
+            Err(error) => Err(failure(error, true)),
         }
     }
 
@@ -83,8 +94,10 @@ impl Replica {
         order: &Order,
     ) -> Result<Event, Failure> {
         for id in space.batch(&remotes_of(job.id)).await? {
-            let recall = space.inspect(id).await?.and_then(|report| report.task?.to().ok());
-            if let Some(Errand::Recall { remote, .. }) = recall {
+            if let Some(Errand::Chore(sealed)) = space.inspect(id).await?.and_then(|report| report.task?.to().ok())
+                && let Chore::Recall(remote) = self.open_chore(space, id, &sealed)?
+                && remote.delegation == job.id
+            {
                 return self.look(&actor.workspace, &remote.peer, &remote.task).await;
             }
         }
@@ -98,11 +111,7 @@ impl Replica {
                 replica.settle(admitted, true).await;
             }
         });
-        started.await.map_err(|_| Failure::Defer)?.map_err(|error| match error {
-            Error::Fetch(as_fetch::Error::Failed(..)) if job.attempt < FIRST_ATTEMPTS => error.into(),
-            Error::Govern(_) => error.into(),
-            _ => Failure::Fatal(error.to_string()),
-        })
+        started.await.map_err(|_| Failure::Defer)?.map_err(|error| failure(error, job.attempt < FIRST_ATTEMPTS))
     }
 
     /// The gate, the pin, the credential and the send. What may have been sent is left in `admitted`, to be settled.
@@ -122,9 +131,6 @@ impl Replica {
         }
         let verified = self.verify_pin(actor, &delegation.peer).await;
         let client = verified.and_then(|()| self.client(&actor.workspace, &delegation.peer));
-        if let Some(unsent) = admitted.take_if(|_| client.is_err()) {
-            self.ledger.settle(unsent, Settlement::void())?;
-        }
         let message = Message {
             message_id: format!("{id}-{errand}"),
             task_id: delegation.task.clone(),
@@ -133,46 +139,73 @@ impl Replica {
             ..Message::default()
         };
         let params = json!({ "message": message, "configuration": { "returnImmediately": true, "historyLength": 0 } });
-        let event = client?.call(Method::Send, params, &message.message_id).await?;
-        if let Event::Task(Task { id, .. }) = &event {
-            let recall = Errand::Recall {
-                delegation: errand,
-                remote: Remote { peer: delegation.peer.clone(), task: id.clone() },
-            };
-            self.cell.space(&actor.workspace)?.write_draft(Draft::new(&recall)?.listed(&remotes_of(errand))?).await?;
+        let (unsent, event) = match client {
+            Ok(client) => (false, client.call(Method::Send, params, &message.message_id).await),
+            Err(error) => (true, Err(error)),
+        };
+        if let Some(void) = admitted.take_if(|_| unsent || matches!(event, Err(Error::Declined(_) | Error::Busy))) {
+            self.ledger.settle(void, Settlement::void())?;
         }
-        Ok(event)
+        if let Ok(Event::Task(Task { id, .. })) = &event {
+            let (peer, parent, space) =
+                (delegation.peer.clone(), delegation.parent, self.cell.space(&actor.workspace)?);
+            let recall = Chore::Recall(Remote { peer, task: id.clone(), delegation: errand, parent });
+            space.write_draft(self.chore(&space, &recall)?.listed(&remotes_of(errand))?).await?;
+        }
+        event
     }
 
     async fn look(&self, workspace: &str, peer: &str, task: &str) -> Result<Event, Failure> {
-        match self.client(workspace, peer)?.call(Method::Get, json!({ "id": task, "historyLength": 0 }), task).await {
-            Err(error @ Error::Remote(_)) if error.to_string().contains("error -32001") => {
-                Err(Failure::Fatal(error.to_string()))
-            }
-            looked => Ok(Event::Task(looked?)),
-        }
+        let looked = self.ask(workspace, peer, Method::Get, json!({ "id": task, "historyLength": 0 })).await;
+        looked.map(Event::Task).map_err(|error| failure(error, true))
     }
 
-    /// Cancels the delegation if its parent ends with nobody left to want the answer.
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        workspace: &str,
+        peer: &str,
+        method: Method,
+        params: Value,
+    ) -> Result<T, Error> {
+        self.client(workspace, peer)?.call(method, params, "1").await
+    }
+
+    /// Cancels the delegation if its parent is abandoned.
     async fn follow_parent(
         &self,
         space: &Space,
         errand: EntryId,
         parent: Option<EntryId>,
     ) -> Result<Infallible, Error> {
-        let Some(parent) = parent else { return pending().await };
-        let (mut look, spaces) = (SHORTEST_LOOK, self.cell.ops.spaces());
-        let home = loop {
-            match spaces.locate(parent).await? {
-                Some(home) => break home,
-                None => (_, look) = (tokio::time::sleep(look).await, LONGEST_LOOK.min(2 * look)),
-            }
-        };
-        let abandoned = !matches!(home.outcome(parent, Duration::MAX).await?, Some(Outcome::Done(_)));
-        if abandoned && space.inspect(errand).await?.is_some_and(|report| report.state == TaskState::Running) {
-            space.cancel(errand).await?;
+        if let Some(parent) = parent
+            && self.is_abandoned(parent).await?
+        {
+            cancel_if_live(space, errand).await?;
         }
         pending().await
+    }
+
+    /// Waits for an entry of any space to end, and says whether that was without a result.
+    async fn is_abandoned(&self, entry: EntryId) -> Result<bool, Error> {
+        let mut look = SHORTEST_LOOK;
+        loop {
+            match self.cell.ops.spaces().locate(entry).await? {
+                Some(home) => return Ok(!matches!(home.outcome(entry, Duration::MAX).await?, Some(Outcome::Done(_)))),
+                None => (_, look) = (tokio::time::sleep(look).await, LONGEST_LOOK.min(2 * look)),
+            }
+        }
+    }
+}
+
+/// What an error means for its errand, given whether an agent that fails is worth another try.
+fn failure(error: Error, persevere: bool) -> Failure {
+    match error {
+        Error::Busy => Failure::Defer,
+        Error::Govern(_) => error.into(),
+        Error::Remote(_) | Error::Fetch(as_fetch::Error::Failed(..) | as_fetch::Error::Status { .. }) if persevere => {
+            error.into()
+        }
+        _ => Failure::Fatal(error.to_string()),
     }
 }
 
@@ -187,14 +220,22 @@ fn delegated(event: Event, secret: Option<&str>) -> Result<Delegated, Failure> {
         Event::Message(message) => (State::Completed, None, Some(message), Vec::new()),
         _ => return Err(Failure::Fatal("the remote agent answered with neither a task nor a message".into())),
     };
-    let mut said = to_json(&(task, message.map(|message| message.parts).unwrap_or_default(), artifacts));
+    let message = joined(message.map(|message| message.parts).unwrap_or_default());
+    let artifacts: Vec<_> = artifacts.into_iter().map(|it| Artifact { parts: joined(it.parts), ..it }).collect();
+    let text = |parts: &[Part]| parts.iter().filter_map(|part| part.text.as_deref()).collect::<String>();
+    let texts: Vec<_> = artifacts.iter().map(|it| text(&it.parts)).filter(|it| !it.is_empty()).collect();
+    let text = if texts.is_empty() || state != State::Completed { text(&message) } else { texts.join("\n") };
+    let mut said = to_json(&(task, text, message, artifacts));
     let taint = taint::check(&mut said, secret);
-    let (task, message, artifacts) = serde_json::from_value(said)?;
-    let mut delegated = Delegated { state, task, text: String::new(), message, artifacts, taint };
-    let text =
-        |parts: &[crate::protocol::Part]| parts.iter().filter_map(|part| part.text.as_deref()).collect::<String>();
-    let texts: Vec<_> = delegated.artifacts.iter().map(|it| text(&it.parts)).filter(|it| !it.is_empty()).collect();
-    delegated.text =
-        if texts.is_empty() || state != State::Completed { text(&delegated.message) } else { texts.join("\n") };
-    Ok(delegated)
+    let (task, text, message, artifacts) = serde_json::from_value(said)?;
+    Ok(Delegated { state, task, text, message, artifacts, taint })
+}
+
+/// Text that was streamed in pieces is put together, so that it is checked as it will be read.
+fn joined(mut parts: Vec<Part>) -> Vec<Part> {
+    parts.dedup_by(|next, kept| match (&mut kept.text, &next.text) {
+        (Some(text), Some(more)) if kept.media_type == next.media_type => (text.push_str(more), true).1,
+        _ => false,
+    });
+    parts
 }

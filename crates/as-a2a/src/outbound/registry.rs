@@ -118,6 +118,7 @@ impl Replica {
     pub(crate) async fn register(&self, actor: &Actor, enrolment: Enrolment) -> Result<(), Error> {
         let Enrolment { name, url, credential, keys, unsigned } = enrolment;
         check_name("a remote agent", &name)?;
+        self.cell.check_resident(&actor.workspace)?;
         let usable = |secret: &str| !secret.is_empty() && HeaderValue::from_str(secret).is_ok();
         if matches!(&credential, Some(PeerCredential::ApiKey(it) | PeerCredential::Bearer(it)) if !usable(it)) {
             return Err(Error::Invalid("a credential is one line of text".into()));
@@ -181,17 +182,20 @@ impl Replica {
         let Pinned { url, interface, credential, .. } = self.cell.registration(workspace, name)?;
         let unseal = |reference: String| {
             let sealed: String = self.cell.records.get(&reference).ok_or(as_govern::Error::Unresolved)?;
-            let bearer = |token| ("authorization".into(), "Bearer ", token);
+            let bearer = |token: &str| ("authorization".into(), format!("Bearer {token}"));
             match serde_json::from_slice(&self.vault.open(&label(&reference, &url), &sealed)?) {
-                Ok(PeerCredential::ApiKey(key)) => Ok((interface.key_header.clone(), "", key)),
-                Ok(PeerCredential::Bearer(token)) => Ok(bearer(token)),
+                Ok(PeerCredential::ApiKey(key)) => Ok(((interface.key_header.clone(), key.clone()), key)),
+                Ok(PeerCredential::Bearer(token)) => Ok((bearer(&token), token)),
                 Ok(PeerCredential::Workload) => {
-                    self.workload_token(workspace, &self.cell.name, Some(&interface.url), TOKEN_VALIDITY).map(bearer)
+                    let token =
+                        self.workload_token(workspace, &self.cell.name, Some(&interface.url), TOKEN_VALIDITY)?;
+                    Ok((bearer(&token), token.split_inclusive('.').take(1).collect()))
                 }
                 Err(_) => Err(Error::Invalid("a sealed credential cannot be read".into())),
             }
         };
-        Ok(Client { fetcher: &self.fetcher, credential: credential.map(unseal).transpose()?, interface })
+        let (credential, secret) = credential.map(unseal).transpose()?.unzip();
+        Ok(Client { fetcher: &self.fetcher, interface, credential, secret })
     }
 
     async fn fetch_card(&self, url: &str) -> Result<Value, Error> {

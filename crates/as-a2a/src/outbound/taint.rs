@@ -38,9 +38,13 @@ pub(super) fn check(answer: &mut Value, secret: Option<&str>) -> Vec<Taint> {
     found.into_iter().collect()
 }
 
-/// The text without the secret.
+/// The text without the secret. One that ends in a dot is the start of a token, and the rest of that goes too.
 pub(super) fn redact(text: &str, secret: Option<&str>) -> String {
-    secret.filter(|secret| !secret.is_empty()).map_or_else(|| text.into(), |secret| text.replace(secret, REDACTED))
+    let Some(secret) = secret.filter(|secret| !secret.is_empty()) else { return text.into() };
+    let within = |c: char| secret.ends_with('.') && (c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let mut pieces = text.split(secret);
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |kept, piece| kept + REDACTED + piece.trim_start_matches(within))
 }
 
 fn visit(value: &mut Value, secret: Option<&str>, found: &mut BTreeSet<Taint>) {

@@ -199,6 +199,14 @@ impl Part {
 }
 
 impl Message {
+    /// The size of all in it that its sender may make large.
+    pub(crate) fn size(&self) -> u64 {
+        size(&self.parts)
+            + json_size(&self.metadata)
+            + json_size(&self.extensions)
+            + json_size(&self.reference_task_ids)
+    }
+
     /// The text of its parts, one to a line.
     pub fn text(&self) -> String {
         self.parts.iter().filter_map(|part| part.text.as_deref()).collect::<Vec<_>>().join("\n")
@@ -233,10 +241,14 @@ impl State {
 /// The size of the content of some parts, as it is metered.
 pub(crate) fn size<'a>(parts: impl IntoIterator<Item = &'a Part>) -> u64 {
     let of = |part: &Part| {
-        let texts = [&part.text, &part.raw, &part.url].into_iter().flatten().map(String::len);
-        texts.chain(part.data.iter().map(|data| data.to_string().len())).sum::<usize>()
+        let texts = [&part.text, &part.raw, &part.url, &part.filename, &part.media_type].into_iter().flatten();
+        texts.map(|text| text.len() as u64).sum::<u64>() + json_size(&part.data) + json_size(&part.metadata)
     };
-    parts.into_iter().map(of).sum::<usize>() as u64
+    parts.into_iter().map(of).sum()
+}
+
+pub(crate) fn json_size(value: &Option<impl Serialize>) -> u64 {
+    value.as_ref().and_then(|value| serde_json::to_vec(value).ok()).map_or(0, |json| json.len() as u64)
 }
 
 pub(crate) fn even_null<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Value>, D::Error> {

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 /// The error code of a refusal by a rule of governance. A2A claims the rest of JSON-RPC's server-defined range.
 pub const GOVERNANCE_REFUSAL: i64 = -32000;
+/// Data that a request can hold then also fits in an entry, within an answer.
+const MAX_DEPTH: usize = 60;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Version {
@@ -125,6 +127,9 @@ impl Call {
                 format!("version {} has no {name}; name the other in the A2A-Version header", version.as_str()),
             )),
             Some(_) if !params.is_object() => Err(Code::InvalidParams.because("`params` must be an object")),
+            Some(_) if !fits(&params, MAX_DEPTH) => {
+                Err(Code::InvalidParams.because(format!("`params` has over {MAX_DEPTH} levels")))
+            }
             Some((_, Some(&(method, _)))) => Ok(Self { method, params }),
         };
         (id, call)
@@ -176,6 +181,14 @@ pub(crate) trait Inner {}
 impl Inner for crate::Error {}
 impl Inner for as_govern::Error {}
 impl Inner for as_space::Error {}
+
+fn fits(value: &Value, depth: usize) -> bool {
+    match value {
+        Value::Array(items) => depth > 0 && items.iter().all(|item| fits(item, depth - 1)),
+        Value::Object(fields) => depth > 0 && fields.values().all(|field| fits(field, depth - 1)),
+        _ => true,
+    }
+}
 
 pub(crate) fn response(id: &Value, result: Result<Value, Fault>) -> Value {
     let (key, value) = match result {

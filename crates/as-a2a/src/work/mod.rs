@@ -85,7 +85,8 @@ impl Cell {
     where
         F: Future<Output = Result<Output, Failure>> + Send + 'static,
     {
-        let (card, skill) = self.accept(offer).await?;
+        let (card, skill) = self.translate_offer(offer)?;
+        self.keep(&skill).await?;
         let _advertised = self.ops.discovery().advertise(card).map_err(as_ops::Error::from)?;
         let (desk, template) = (Desk::new(self, &offer.workspace)?, Template::new().tag(SKILL_TAG, &skill.name));
         let (space, shared) = (desk.space.clone(), Arc::new((desk, skill, handler)));

@@ -78,7 +78,8 @@ impl Transcript {
         let Output { text, data, mut parts, artifact, last, status, message, reply, ask, fail, reject, cost } = output;
         parts.splice(..0, text.map(Part::text).into_iter().chain(data.map(Part::data)));
         parts.iter().try_for_each(Part::check).map_err(|fault| Failure::Retry(format!("in its output, {fault}")))?;
-        self.bytes += OVERHEAD_BYTES + size(&parts) + status.as_ref().map_or(0, |text| text.len() as u64);
+        let texts = [&artifact, &status, &message, &reply, &ask, &fail, &reject].into_iter().flatten();
+        self.bytes += OVERHEAD_BYTES + size(&parts) + texts.map(|text| text.len() as u64).sum::<u64>();
         if self.bytes > MAX_BYTES {
             return Err(Failure::Fatal(format!(
                 "its output is over {MAX_BYTES} bytes; answer with a file's URL instead"
@@ -86,8 +87,12 @@ impl Transcript {
         }
         let answer = &mut self.answer;
         answer.changes.extend(status.map(Change::Status));
+        let name = artifact.unwrap_or(USUAL_ARTIFACT.into());
+        if last && parts.is_empty() && self.artifacts.contains(&name) {
+            // An update must have a part.
+            parts.push(Part::text(""));
+        }
         if !parts.is_empty() {
-            let name = artifact.unwrap_or(USUAL_ARTIFACT.into());
             let append = !self.artifacts.insert(name.clone());
             let artifact = Artifact { artifact_id: name.clone(), name: Some(name), parts };
             answer.changes.push(Change::Artifact { artifact, append, last });

@@ -116,6 +116,11 @@ async fn no_key_is_wrapped_for_a_revoked_peer() {
         records.put(&format!("replica/{}", peer.id()), &asking).await.unwrap();
     }
     eventually(async || wraps(&member) == 1).await;
-    rig.run(Command::Rotate).await;
-    assert_eq!(wraps(&revoked), 0);
+    let sealed_under = async || {
+        let id = rig.run(Command::Rotate).await[0]["key"].take();
+        let record: Value = records.get(&format!("signer/{}", id.as_str().unwrap())).unwrap();
+        record["sealed"].as_str().unwrap().split('.').next().unwrap().to_owned()
+    };
+    assert_ne!(sealed_under().await, sealed_under().await);
+    assert_eq!((wraps(&revoked), wraps(&member)), (0, 3));
 }

@@ -8,7 +8,7 @@ use super::*;
 #[tokio::test]
 async fn rules_go_by_caller_skill_and_workspace_and_a_refusal_is_final_with_its_reason() {
     let rules = "[[rules]]\ncaller = 'banned-*'\nallow = false\nreason = 'ask us first'\n\
-                 [[rules]]\nworkspace = 'another'\nallow = false\n\
+                 [workspaces.default]\n[workspaces.another]\n[[rules]]\nworkspace = 'another'\nallow = false\n\
                  [[rules]]\ncaller = 'rich'\nvalue = 10\n\
                  [[rules]]\nskill = 'dear'\ncost = 5\nvalue = 4";
     let rig = Rig::start(rules).await;
@@ -79,15 +79,12 @@ async fn the_gate_judges_a_task_once_and_its_decision_is_on_the_ledger_before_th
     let rig = Arc::new(Rig::on(peer, "", Plugins { gate: Some(gate.clone()), ..Plugins::default() }).await);
     let (caller, inner) = (rig.caller("acme").await, rig.clone());
     let handler = move |request: Request| {
-        let mut lines = inner.gateway.ledger().lines().unwrap();
-        let recorded = lines.any(|line| String::from_utf8_lossy(&line.unwrap()).contains(&request.entry.to_string()));
+        let store = inner.peer.ops().group().local().store().unwrap();
+        let mut lines = store.scan(b"ledger/").map(|pair| String::from_utf8_lossy(&pair.unwrap().1).into_owned());
+        let recorded = lines.any(|line| line.contains("admitted") && line.contains(&request.entry.to_string()));
         async move {
-            if recorded && request.attempt == 1 {
-                Err(Failure::Retry("again".into()))
-            } else {
-                assert!(recorded);
-                act(request).await
-            }
+            assert!(recorded);
+            if request.attempt == 1 { Err(Failure::Retry("again".into())) } else { act(request).await }
         }
     };
     let worker = rig.offer(Offer::new("main"), handler).await;
@@ -114,4 +111,29 @@ async fn acceptance_refuses_past_its_ceilings_until_a_task_ends() {
     other.at(&rig).is_refused(429, "too many").await;
     caller.at(&rig).ok("CancelTask", json!({ "id": first[0] })).await;
     eventually(async || other.at(&rig).rpc("SendMessage", message("hello")).await["status"] == 200).await;
+}
+
+#[tokio::test]
+async fn a_rule_that_could_never_hold_stops_the_start() {
+    let peer = Peer::builder().start().await.unwrap();
+    for (rule, words) in [
+        ("peer = 'far'\nallow = false", "needs the action delegate"),
+        ("workspace = 'fnance'\nallow = false", "not listed"),
+        ("caller = '*-trial'\nallow = false", "not at a name's end"),
+        ("budget = nan", "no number"),
+        ("per = 'day'", "sets neither"),
+    ] {
+        let started = Gateway::start(peer.ops(), settings(&format!("[[rules]]\n{rule}")), Plugins::default()).await;
+        assert!(started.err().expect(rule).to_string().contains(words), "{rule}");
+    }
+}
+
+#[tokio::test]
+async fn metadata_is_metered_like_content() {
+    let rig = Rig::start("").await;
+    let (caller, _worker, mut params) = (rig.caller("acme").await, rig.serve().await, message("x"));
+    params["message"]["metadata"] = json!({ "bulk": "x".repeat(1000) });
+    params["metadata"] = params["message"]["metadata"].clone();
+    caller.ok("SendMessage", params).await;
+    assert!(rig.usage("acme").await["bytesIn"].as_u64() > Some(2000));
 }

@@ -13,8 +13,9 @@ async fn busy() -> Rig {
     rig
 }
 
-fn lines(rig: &Rig) -> Vec<String> {
-    rig.gateway.ledger().lines().unwrap().map(|line| String::from_utf8(line.unwrap().into()).unwrap()).collect()
+/// The export, which starts with the head.
+async fn export(rig: &Rig) -> Vec<String> {
+    rig.gateway.ledger().export().await.unwrap().map(|line| String::from_utf8(line.unwrap().into()).unwrap()).collect()
 }
 
 #[tokio::test]
@@ -22,7 +23,7 @@ async fn any_replica_finds_an_edit_a_removal_or_a_cut_tail_in_an_export() {
     let rig = busy().await;
     let events: Vec<_> = rig.ledger().await.into_iter().map(|line| line["event"].clone()).collect();
     assert_eq!(events, ["admitted", "admitted", "settled", "admitted", "settled", "admitted", "settled"]);
-    let (whole, other) = (lines(&rig), rig.replica().await);
+    let (whole, other) = (export(&rig).await, rig.replica().await);
     let verify = async |change: &dyn Fn(&mut Vec<String>)| {
         let mut lines = whole.clone();
         change(&mut lines);
@@ -31,12 +32,22 @@ async fn any_replica_finds_an_edit_a_removal_or_a_cut_tail_in_an_export() {
     let saved =
         |lines: &mut Vec<String>| *lines = lines.iter().flat_map(|it| [format!("\u{feff}{it}\r"), "".into()]).collect();
     assert_eq!(verify(&saved).await.unwrap()[0]["records"], 7);
-    for at in 1..7 {
+    for at in 2..=7 {
         let edit = verify(&|lines| lines[at] = lines[at].replace("acme", "acmf")).await.unwrap_err();
-        assert!(edit.contains(&format!("record {} of the ledger has been edited", at + 1)), "{edit}");
+        assert!(edit.contains(&format!("record {at} of the ledger has been edited")), "{edit}");
         assert!(verify(&|lines| _ = lines.remove(at - 1)).await.unwrap_err().contains("removed"));
         assert!(verify(&|lines| lines.truncate(at)).await.unwrap_err().contains("tail has been cut"));
+        assert!(verify(&|lines| *lines = lines[1..at].into()).await.unwrap_err().contains("tail has been cut"));
     }
+    rig.key("later", WORKSPACE).await;
+    let longer = export(&rig).await;
+    assert_eq!(verify(&|_| ()).await.unwrap()[0]["later"], 1);
+    assert!(
+        verify(&|lines| lines.push(longer[8].clone()))
+            .await
+            .unwrap_err()
+            .contains("record 8 of the ledger has been added")
+    );
 }
 
 #[tokio::test]
@@ -84,12 +95,21 @@ async fn a_task_is_metered_once_though_its_gateway_was_gone_when_it_ended() {
 async fn a_head_that_its_replica_did_not_sign_vouches_for_nothing() {
     let rig = busy().await;
     rig.gateway.stop().await;
-    let (mut lines, other) = (lines(&rig), rig.replica().await);
+    let (mut lines, other) = (export(&rig).await, rig.replica().await);
     let (records, key) = (other.gateway.cell().records(), format!("head/{}", rig.peer.id()));
     let (mut head, last): (Value, Value) =
         (records.get(&key).unwrap(), serde_json::from_str(&lines.pop().unwrap()).unwrap());
     (head["seq"], head["hash"]) = (6.into(), last["prev"].clone());
-    records.put(&key, &head).await.unwrap();
+    lines[0] = json!({ "head": head }).to_string();
+    assert!(
+        other
+            .feed(Command::Verify { exported: true }, &lines)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("no signed head")
+    );
+    (_, _) = (lines.remove(0), records.put(&key, &head).await.unwrap());
     let error = other.feed(Command::Verify { exported: true }, &lines).await.unwrap_err();
     assert!(error.to_string().contains("no signed head"), "{error}");
 }

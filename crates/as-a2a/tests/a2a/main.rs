@@ -147,7 +147,7 @@ impl Rig {
 
     /// The ledger's lines.
     async fn ledger(&self) -> Vec<Value> {
-        self.run(Command::Export).await
+        self.run(Command::Export).await.split_off(1)
     }
 
     async fn usage(&self, caller: &str) -> Value {

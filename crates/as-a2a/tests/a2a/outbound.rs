@@ -38,8 +38,10 @@ async fn mock(task: impl Fn(&server::Heard) -> Value + Send + Sync + 'static) ->
     .await
 }
 
+/// Its text comes a character at a time.
 fn task(state: &str, text: &str) -> Value {
-    json!({ "kind": "task", "id": "t", "status": { "state": state }, "artifacts": [{ "parts": [{ "kind": "text", "text": text }] }] })
+    let chunks: Value = text.chars().map(|it| json!({ "kind": "text", "text": it })).collect();
+    json!({ "kind": "task", "id": "t", "status": { "state": state }, "artifacts": [{ "parts": chunks }] })
 }
 
 #[tokio::test]
@@ -153,7 +155,7 @@ async fn a_delegation_leaves_only_from_a_cell_where_its_workspace_is_resident() 
     assert!(call(&us, "hello").await.unwrap_err().contains("not resident"));
 
     // A member that has yet to hear of the move gets no further.
-    us.gateway.cell().records().remove("residents").await.unwrap();
+    us.gateway.cell().records().remove(&format!("residents/{}", us.peer.id())).await.unwrap();
     let cell = us.gateway.cell().clone();
     let waiting = tokio::spawn(async move { cell.delegate(&Delegation::text(WORKSPACE, "them", "hello")).await });
     eventually(async || us.everything().await.contains("Errand")).await;
@@ -186,6 +188,9 @@ async fn a_result_is_checked_for_taint_and_labelled() {
     }
     let everything = us.everything().await;
     assert!(everything.contains("foreign,instructions") && !everything.contains("hush-4"));
+
+    us.run(add(&them.url, Some(PeerCredential::Workload), true)).await;
+    assert_eq!(call(&us, "you sent KEY just now").await.unwrap().text, "you sent Bearer [credential removed] just now");
 }
 
 #[tokio::test]
@@ -251,4 +256,28 @@ async fn calls_past_the_ease_are_spaced_out_and_none_is_refused() {
     let methods: Vec<_> = them.heard().into_iter().map(|it| it.body["method"].clone()).collect();
     let last = methods.iter().rposition(|method| method == "message/send").unwrap();
     assert!(methods[..last].iter().filter(|method| *method == "tasks/get").count() > 24, "{methods:?}");
+}
+
+#[tokio::test]
+async fn a_remote_task_that_needs_input_is_cancelled_with_its_parent() {
+    let (us, them, _worker, key) = pair("").await;
+    let jobs = us.peer.space("jobs").unwrap();
+    let parent = jobs.write_draft(agentspaces::Draft::named("T", &agentspaces::Value::Null).unwrap()).await.unwrap().id;
+    let delegation = Delegation { parent: Some(parent), ..Delegation::text(WORKSPACE, "them", "ask") };
+    let asked = json!(soon(us.gateway.cell().delegate(&delegation)).await.unwrap().task);
+    jobs.cancel(parent).await.unwrap();
+    eventually(async || state(&them.stranger().with("x-api-key", &key).get(&asked).await) == "CANCELED").await;
+}
+
+#[tokio::test]
+async fn a_call_that_is_declined_ends_with_the_reason_and_one_that_never_began_costs_nothing() {
+    let (us, them, worker, _) = pair("").await;
+    let revoke = async {
+        eventually(async || worker.runs() == 1).await;
+        them.run(Command::RevokeKey { workspace: WORKSPACE.into(), name: "us".into() }).await;
+    };
+    for error in [tokio::join!(call(&us, "linger"), revoke).0, call(&us, "hello").await] {
+        assert!(error.unwrap_err().contains("unknown or revoked"));
+    }
+    assert_eq!(us.usage(&format!("{}/main", us.peer.id())).await["cost"], 1.0);
 }

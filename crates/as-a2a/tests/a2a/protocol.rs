@@ -31,6 +31,9 @@ async fn every_kind_of_part_crosses_both_versions() {
     assert_eq!(task["artifacts"][0]["parts"], old);
     assert_eq!(caller.get(&task["id"]).await["artifacts"][0]["parts"], new);
 
+    let mut deepest = message("");
+    deepest["message"]["parts"] = json!([{ "data": (0..56).fold(json!(1), |inner, _| json!([inner])) }]);
+    assert_eq!(state(&caller.ok("SendMessage", deepest).await["task"]), "COMPLETED");
     let large = "x".repeat(3 << 20);
     assert!(answer(&caller.say(&large).await) == large);
 }
@@ -56,6 +59,7 @@ async fn what_is_malformed_or_cannot_be_taken_gets_the_protocols_error_and_start
         (with("parts", json!([])), -32602),
         (with("parts", json!([{ "text": "a", "url": "b" }])), -32602),
         (with("parts", json!([{ "raw": "not base64!" }])), -32602),
+        (with("parts", json!([{ "data": (0..57).fold(json!(1), |inner, _| json!([inner])) }])), -32602),
         (with("contextId", json!("a\0b")), -32602),
         (with("taskId", json!("unknown")), -32001),
         (with("metadata", json!({ "skill": "another" })), -32004),
@@ -184,7 +188,31 @@ async fn an_idempotency_key_starts_one_task_for_each_caller() {
     let first = caller.say("one").await;
     assert_eq!(caller.say("one").await, first);
     assert_eq!(answer(&rig.caller("other").await.with("idempotency-key", "k").say("two").await), "two");
-    assert_eq!((worker.runs(), &rig.usage("acme").await["cost"]), (2, &json!(1.0)));
+    let used = rig.usage("acme").await;
+    assert_eq!((worker.runs(), &used["cost"], &used["refused"]), (2, &json!(1.0), &json!(0)));
+
+    let rejected = caller.with("idempotency-key", "again");
+    assert_eq!(state(&rejected.say("ask").await), "REJECTED");
+    let rig = rig.reconfigure("").await;
+    let id = rejected.at(&rig).say("ask").await["id"].take();
+    for _ in 0..2 {
+        let task = caller.at(&rig).ok("SendMessage", follow_up(&id, "ask again")).await["task"].take();
+        assert_eq!((state(&task), task["history"].as_array().unwrap().len()), ("INPUT_REQUIRED", 4));
+    }
+}
+
+#[tokio::test]
+async fn one_key_sent_to_two_replicas_at_once_is_one_task_and_one_charge() {
+    let rig = Rig::start("").await;
+    let (caller, _worker, other) = (rig.caller("acme").await, rig.serve().await, rig.replica().await);
+    for round in 0..10 {
+        let here = caller.with("idempotency-key", &round.to_string());
+        let there = here.at(&other);
+        for id in <[_; 2]>::from(tokio::join!(here.start("hello"), there.start("hello"))) {
+            eventually(async || state(&caller.get(&id).await) == "COMPLETED").await;
+        }
+    }
+    eventually(async || rig.usage("acme").await["cost"] == 10.0).await;
 }
 
 #[tokio::test]

@@ -61,6 +61,12 @@ async fn configurations_are_kept_across_replicas_and_a_deleted_one_hears_no_more
     })
     .await;
 
+    let delivering = async || {
+        let spaces = rig.peer.ops().spaces().status().await.unwrap();
+        let errands = spaces.into_iter().flat_map(|it| it.types).find(|(name, _)| name.as_str().contains("Errand"));
+        errands.unwrap().1.claimed
+    };
+    eventually(async || delivering().await == 1).await;
     caller.ok("SendMessage", follow_up(&id, "this")).await;
     eventually(async || states(&hook).contains(&"COMPLETED".into())).await;
     assert_eq!(hook.heard().iter().filter(|it| it.path == "/gone").count(), 1);

@@ -99,3 +99,33 @@ async fn a_worker_runs_only_what_the_published_key_signed_for_that_entry_cell_an
     }
     assert_eq!(worker.runs(), 2);
 }
+
+#[tokio::test]
+async fn a_member_cannot_borrow_a_replicas_rights_with_an_errand() {
+    let rig = Rig::start("").await;
+    let (space, victim) = (rig.gateway.cell().space(WORKSPACE).unwrap(), rig.peer.space("guarded").unwrap());
+    let draft = |schema, value: Value| Draft::named(schema, &agentspaces::Value::of(&value).unwrap()).unwrap();
+    let (entry, turn) = (
+        victim.write_draft(draft("T", json!(1))).await.unwrap().id,
+        space.write_draft(draft("T", json!(1))).await.unwrap().id,
+    );
+    space.cancel(turn).await.unwrap();
+    let chore = json!({ "withdraw": { "turn": turn, "space": "guarded", "entry": entry } });
+    let errand =
+        space.write_draft(draft("agentspaces.a2a.Errand#v1", json!({ "chore": chore.to_string() }))).await.unwrap().id;
+    eventually(async || {
+        space.inspect(errand).await.unwrap().unwrap().history.iter().any(|step| step.event == "failed")
+    })
+    .await;
+    assert_eq!(victim.outcome(entry, Duration::ZERO).await, Ok(None));
+}
+
+#[tokio::test]
+async fn a_replica_in_another_region_takes_no_workspace_from_the_first() {
+    let toml = |region| format!("region = '{region}'\n[workspaces.default]\n[workspaces.blue]\nresidency = 'eu'");
+    let rig = Rig::start(&toml("eu")).await;
+    let far = Rig::on(rig.member().await, &toml("us"), Plugins::default()).await;
+    let caller = rig.stranger().with("x-api-key", &rig.key("acme", "blue").await);
+    caller.ok("ListTasks", json!({})).await;
+    eventually(async || caller.at(&far).rpc("ListTasks", json!({})).await["status"] == 403).await;
+}

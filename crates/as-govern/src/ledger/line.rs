@@ -1,5 +1,7 @@
 //! One line of the chain, and the check of many.
 
+use std::cmp::Ordering;
+
 use as_wire::Millis;
 use serde::{Deserialize, Serialize};
 
@@ -52,11 +54,17 @@ pub enum Event {
     Broken { shared_seq: u64, shared_hash: String },
 }
 
-/// Checks one replica's chain, a line at a time, against the heads that the fleet holds.
+/// The line with which an export starts.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Heading {
+    pub(super) head: Head,
+}
+
+/// Checks one replica's chain, a line at a time, against the head that it comes with and the one that the fleet holds.
 pub struct Audit {
+    /// The fleet's; and once the first line has said whose chain this is, only that one's.
     heads: Vec<Head>,
-    /// The head of this chain, once its first line has said whose it is.
-    head: Option<Head>,
+    own: Option<Head>,
     seq: u64,
     hash: String,
 }
@@ -77,6 +85,9 @@ pub enum Fault {
     /// The replica itself found that it had lost records.
     #[error("at record {0} the replica found that its ledger no longer held record {1}, which it had signed")]
     Broken(u64, u64),
+    /// The chain goes on past its signed head.
+    #[error("record {0} of the ledger has been added after its signed head")]
+    Added(u64),
     /// No head vouches for the chain.
     #[error("the fleet holds no signed head for this ledger; check that it is of this cell")]
     Unvouched,
@@ -89,11 +100,17 @@ pub(super) fn hash(line: &[u8]) -> String {
 impl Audit {
     /// An audit of any chain that one of `heads` is of.
     pub fn new(heads: Vec<Head>) -> Self {
-        Self { heads, head: None, seq: 0, hash: String::new() }
+        Self { heads, own: None, seq: 0, hash: String::new() }
     }
 
     /// Checks the next line.
     pub fn push(&mut self, text: &str) -> Result<(), Fault> {
+        if self.seq == 0
+            && let Ok(Heading { head }) = serde_json::from_str(text)
+        {
+            self.own = Some(head.is_signed().then_some(head).ok_or(Fault::Unvouched)?);
+            return Ok(());
+        }
         let seq = self.seq + 1;
         let line: Line = serde_json::from_str(text).map_err(|_| Fault::Edited(seq))?;
         if line.seq != seq {
@@ -104,23 +121,29 @@ impl Audit {
             });
         }
         if seq == 1 {
-            self.head = Some(self.heads.iter().find(|head| head.replica == line.prev).ok_or(Fault::Unvouched)?.clone());
+            self.heads.retain(|head| head.replica == line.prev);
+            self.own.take_if(|head| head.replica != line.prev);
         } else if line.prev != self.hash {
             return Err(Fault::Edited(self.seq));
         }
         (self.seq, self.hash) = (seq, hash(text.as_bytes()));
         match line.event {
             Event::Broken { shared_seq, .. } => Err(Fault::Broken(seq, shared_seq)),
-            _ if self.head.as_ref().is_some_and(|head| head.seq == seq && head.hash != self.hash) => {
+            _ if self.heads.iter().chain(&self.own).any(|head| head.seq == seq && head.hash != self.hash) => {
                 Err(Fault::Edited(seq))
             }
             _ => Ok(()),
         }
     }
 
-    /// Checks that the chain reaches its head, and gives that. Any lines past the head are not vouched for.
-    pub fn finish(self) -> Result<Head, Fault> {
-        let head = self.head.ok_or(Fault::Removed(1))?;
-        if self.seq < head.seq { Err(Fault::Cut(self.seq, head.seq)) } else { Ok(head) }
+    /// Checks that the chain ends at its head. Gives that, and how many more lines the fleet knows the replica to have.
+    pub fn finish(mut self) -> Result<(Head, u64), Fault> {
+        let latest = self.heads.pop().ok_or(Fault::Unvouched)?;
+        let (later, head) = (latest.seq.saturating_sub(self.seq), self.own.unwrap_or(latest));
+        match self.seq.cmp(&head.seq) {
+            Ordering::Less => Err(Fault::Cut(self.seq, head.seq)),
+            Ordering::Equal => Ok((head, later)),
+            Ordering::Greater => Err(Fault::Added(head.seq + 1)),
+        }
     }
 }

@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use self::book::{Book, Keys, accounts, decode, encode};
+use self::line::Heading;
 pub use self::line::{Audit, Event, Fault, Line};
 use self::shared::Share;
 pub use self::shared::{Account, Head, usage};
@@ -149,10 +150,14 @@ impl Ledger {
         Ok(self.store()?.get(self.keys.open(Some(task)).as_bytes())?.is_some())
     }
 
-    /// The text of each [`Line`] so far, but for any that the store has lost.
-    pub fn lines(&self) -> Result<impl Iterator<Item = Result<Bytes, Error>> + Send + use<>, Error> {
-        let (store, keys, last) = (self.store()?, self.keys.clone(), self.book.lock().seq);
-        Ok((1..=last).filter_map(move |seq| store.get(keys.line(seq).as_bytes()).map_err(Into::into).transpose()))
+    /// The signed head, and then each line up to it: what an [`Audit`] reads. An empty ledger gives nothing.
+    pub async fn export(&self) -> Result<impl Iterator<Item = Result<Bytes, Error>> + Send + use<>, Error> {
+        self.share().await?;
+        let head = Head::all(&self.records).into_iter().find(|head| head.replica == self.local().id().as_str());
+        let (store, keys, last) = (self.store()?, self.keys.clone(), head.as_ref().map_or(0, |head| head.seq));
+        let lines =
+            (1..=last).filter_map(move |seq| store.get(keys.line(seq).as_bytes()).map_err(Into::into).transpose());
+        Ok(head.map(|head| Ok(encode(&Heading { head }).into())).into_iter().chain(lines))
     }
 
     /// Flushes the lines so far, and then gives the fleet their signed head and their sums.

@@ -43,7 +43,7 @@ pub(super) struct Share {
 impl Head {
     /// The latest head of each replica whose signature holds.
     pub fn all(records: &Records) -> Vec<Self> {
-        records.list::<Self>(HEAD).into_iter().map(|(_, head)| head).filter(|it| it.holds() == Some(true)).collect()
+        records.list::<Self>(HEAD).into_iter().map(|(_, head)| head).filter(Self::is_signed).collect()
     }
 
     pub(super) fn sign(identity: &Identity, seq: u64, hash: String) -> Self {
@@ -56,10 +56,12 @@ impl Head {
         Ok((format!("{HEAD}{}", self.replica), Value::of(self)?))
     }
 
-    fn holds(&self) -> Option<bool> {
-        let (key, signature) = (parse_multibase(&self.key)?, BASE64.decode(&self.signature).ok()?.try_into().ok()?);
-        let owned = PeerId::of(&key).as_str() == self.replica;
-        Some(owned && as_identity::verify(&key, self.statement().as_bytes(), &signature))
+    pub(super) fn is_signed(&self) -> bool {
+        let signature = BASE64.decode(&self.signature).ok().and_then(|bytes| bytes.try_into().ok());
+        parse_multibase(&self.key).zip(signature).is_some_and(|(key, signature)| {
+            PeerId::of(&key).as_str() == self.replica
+                && as_identity::verify(&key, self.statement().as_bytes(), &signature)
+        })
     }
 
     fn statement(&self) -> String {

@@ -18,8 +18,12 @@ pub(crate) struct Links(BTreeMap<(Link, Order), Millis>);
 impl Link {
     /// What makes a record the same task as another: it has the same key, or retries the same task.
     pub(crate) fn identity(record: &Record) -> Option<Self> {
-        let key = record.tags.get(KEY_TAG).map(|key| Self::new(&[KEY_TAG, record.schema.as_str(), key]));
+        let key = record.tags.get(KEY_TAG).map(|key| Self::key(record.schema.as_str(), key));
         key.or_else(|| record.tags.get(RETRY_TAG).map(|task| Self::new(&[RETRY_TAG, task])))
+    }
+
+    pub(crate) fn key(schema: &str, key: &str) -> Self {
+        Self::new(&[KEY_TAG, schema, key])
     }
 
     pub(crate) fn retry(task: EntryId) -> Self {

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 pub(super) enum Answer {
     Progress(String),
+    Update(String),
     Verdict(Result<String, Failure>),
 }
 
@@ -24,6 +25,8 @@ struct Fields<'a> {
     defer: Option<bool>,
     #[serde(borrow, default, deserialize_with = "even_null")]
     progress: Option<&'a RawValue>,
+    #[serde(borrow)]
+    update: Option<&'a RawValue>,
 }
 
 pub(super) fn write(Task { id, attempt, epoch, entry, progress, .. }: &Task, out: &mut impl Write) {
@@ -32,14 +35,17 @@ pub(super) fn write(Task { id, attempt, epoch, entry, progress, .. }: &Task, out
 }
 
 pub(super) fn parse(line: &str) -> Option<(EntryId, Answer)> {
-    let Fields { id, result, error, fatal, defer, progress } = serde_json::from_str(line).ok()?;
+    let Fields { id, result, error, fatal, defer, progress, update } = serde_json::from_str(line).ok()?;
     let error = error.map(|error| error.as_str().map_or_else(|| error.to_string(), String::from));
     let answer = match (error, result) {
         _ if defer == Some(true) => Answer::Verdict(Err(Failure::Defer)),
         (Some(error), _) if fatal == Some(true) => Answer::Verdict(Err(Failure::Fatal(error))),
         (Some(error), _) => Answer::Verdict(Err(Failure::Retry(error))),
         (None, Some(result)) => Answer::Verdict(Ok(result.get().into())),
-        (None, None) => Answer::Progress(progress?.get().into()),
+        (None, None) => match update {
+            Some(update) => Answer::Update(update.get().into()),
+            None => Answer::Progress(progress?.get().into()),
+        },
     };
     Some((id, answer))
 }

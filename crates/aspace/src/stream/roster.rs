@@ -83,6 +83,10 @@ impl Roster {
             let place = find(true).or_else(|| find(false)).ok_or_else(|| refuse("for a task that it does not have"))?;
             match answer {
                 Answer::Verdict(verdict) => self.settle(place, verdict),
+                Answer::Update(text) => {
+                    self.inputs.push_back(Input::Update(self.given[place].task.serial, text));
+                    return Ok(());
+                }
                 Answer::Progress(saved) => {
                     self.save(place, saved);
                     return Ok(());

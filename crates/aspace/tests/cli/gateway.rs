@@ -84,7 +84,7 @@ fn three_commands_serve_a_program_whose_use_is_on_the_ledger() {
     );
     assert!(up.process.terminate());
     let _up = home.up("--a2a 127.0.0.1:0");
-    assert_eq!(values(&home.ok("a2a ledger verify"))[0]["records"], 3);
+    assert_eq!(values(&home.ok("a2a ledger verify"))[0]["records"], 4);
 }
 
 #[test]
@@ -178,6 +178,20 @@ fn a_program_that_is_run_again_pays_for_one_remote_task() {
     let _theirs = them.serve("-- echo run >> runs; rev");
     assert!(us.feed(&format!("a2a peer add them {} --api-key -", remote.gateway()), them.key("us") + "\r\n").ok);
     let script = format!("{} a2a call them abc && [ $ASPACE_ATTEMPT = 3 ]", env!("CARGO_BIN_EXE_aspace"));
-    let _ours = us.spawn(&format!("work jobs Task --produces Done --backoff 10ms -- {script}"));
+    let mut work = us.command(&format!("--home home work jobs Task --produces Done --backoff 10ms -- cd /; {script}"));
+    let _ours = Running(work.env_remove("ASPACE_HOME").spawn().unwrap());
     assert_eq!((&values(&us.ok("call jobs Task 1"))[0]["text"], them.read("runs")), (&json!("cba"), "run\n".into()));
+}
+
+#[test]
+fn a_long_lived_program_names_the_task_of_each_line() {
+    let home = Home::new();
+    let (up, key) = (home.up("--a2a 127.0.0.1:0"), format!("X-API-Key: {}", home.key("acme")));
+    let _worker = home.serve(r#"--stream -- sed -u 'h; s/"entry"/"update"/p; g; s/"entry":"/"result":"and /'"#);
+    for text in ["one", "two"] {
+        assert_eq!(
+            up.say(&key, text)["artifacts"][0]["parts"],
+            json!([{ "text": text }, { "text": format!("and {text}") }])
+        );
+    }
 }
