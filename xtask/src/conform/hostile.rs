@@ -20,6 +20,7 @@ pub(super) fn check(v: &Vectors, name: &str) -> Result<bool> {
         }
         _ if !name.starts_with("adv_") => return Ok(false),
         _ if v.json(name)?.is_object() => super::trials::refusal(v, name)?,
+        _ if name.starts_with("adv_a2a_") => super::a2a::refusal(v, name)?,
         _ if name.ends_with("_delta") => replica_after(v, &[v.bytes(name)?])?.err().map(|it| it.to_string()),
         _ if name.starts_with("adv_frame_") || name == "adv_deep_nesting_cbor" => dropped_by_a_node(v, v.bytes(name)?)?,
         _ if name.starts_with("adv_packs_") => super::packs::refusal(v, name)?,

@@ -1,5 +1,6 @@
 //! Checks a file of vectors. A vector's name says what it is, in the published kit's naming.
 
+mod a2a;
 mod discovery;
 mod hostile;
 mod keys;
@@ -80,6 +81,7 @@ impl Vectors {
     fn check(&self, name: &str) -> Result<bool> {
         for check in [
             hostile::check,
+            a2a::check,
             packs::check,
             tasks::check,
             pipes::check,

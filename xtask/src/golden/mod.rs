@@ -1,5 +1,6 @@
 //! Generates the project's own vectors, from its own test keys.
 
+mod a2a;
 mod discovery;
 mod keys;
 mod packs;
@@ -48,6 +49,7 @@ pub(crate) fn generate() -> Result<String> {
     discovery::add(&mut kit);
     keys::add(&mut kit)?;
     sessions::add(&mut kit)?;
+    a2a::add(&mut kit);
     trials::add(&mut kit)?;
     Ok(serde_json::to_string_pretty(&kit.vectors)? + "\n")
 }
