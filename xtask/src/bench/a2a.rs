@@ -79,9 +79,10 @@ pub(super) async fn run(options: Options, aspace: &Path, dir: &Path, report: &mu
         runs[2].push(load(&urls).await?);
     }
     let used: Value = super::figures(&mut gateway.command("a2a usage")).await?;
+    // Beside two records for each task it has the key's, and the skill's if the worker is on the same peer.
     let chain: Value = super::figures(&mut gateway.command("a2a ledger verify")).await?;
     ensure!(
-        used["tasks"] == all && chain["records"] == 2 * all + 2,
+        used["tasks"] == all && chain["records"] == 2 * all + 1 + usize::from(peers == 1),
         "the ledger does not hold all {all} tasks: {used} {chain}"
     );
 
