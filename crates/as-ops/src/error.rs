@@ -14,6 +14,12 @@ pub enum Error {
     /// The content key cannot be rotated.
     #[error(transparent)]
     Keys(#[from] as_cap_keywrap::Error),
+    /// A vote refused.
+    #[error(transparent)]
+    Vote(#[from] as_cap_vote::Error),
+    /// An aggregate refused.
+    #[error(transparent)]
+    Aggregate(#[from] as_cap_aggregate::Error),
     /// No space here holds the task or its outcome.
     #[error("no task {0} is known here; check the id, and with `aspace status` that its peer is in reach")]
     UnknownTask(as_space::EntryId),

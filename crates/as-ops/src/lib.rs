@@ -3,6 +3,7 @@
 //! A door, such as the `aspace` command's socket, only translates. It turns what its caller sends into a [`Request`]
 //! and a stream of [`Input`]s, runs them with [`Ops::run`], and passes on the [`Reply`]s.
 
+mod deciding;
 mod entries;
 mod error;
 mod far;
@@ -28,6 +29,8 @@ use as_space::{Settings, Space, Spaces};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::deciding::Started;
+pub use crate::deciding::{Aggregating, Voting};
 pub use crate::error::Error;
 pub use crate::far::Far;
 pub use crate::group::{MemberStatus, Revocation, Status, is_loopback};
@@ -46,6 +49,7 @@ pub struct Ops {
     discovery: Discovery,
     capabilities: Capabilities,
     keys: Keys,
+    started: Arc<Started>,
     /// The name of the agent that it acts as, if not the usual one.
     agent: Option<Arc<str>>,
     settings: Arc<Settings>,
@@ -62,7 +66,8 @@ impl Ops {
             (Capabilities::new(discovery.clone(), Some(spaces.clone())), KeyWrap::new(&group, rotation));
         let keys = key_wrap.keys();
         capabilities.register(key_wrap).map_err(as_cap_keywrap::Error::from)?;
-        Ok(Self {
+        let ops = Self {
+            started: Arc::default(),
             capabilities,
             keys,
             agent: None,
@@ -72,7 +77,9 @@ impl Ops {
             group,
             workers: TaskTracker::new(),
             closing: CancellationToken::new(),
-        })
+        };
+        tokio::spawn(ops.clone().resume_votes());
+        Ok(ops)
     }
 
     /// The group.
@@ -132,6 +139,8 @@ impl Ops {
                 Request::Permit { space, agent, write, take, validity } => {
                     self.permit(&space, &agent, [write, take], validity, &out).await
                 }
+                Request::Vote { space, voting } => self.vote(&space, voting, &out).await,
+                Request::Aggregate(aggregating) => self.aggregate(aggregating, &out).await,
                 Request::Rotate => self.rotate(&out).await,
                 Request::Status => out.data(&self.status().await?).await,
                 Request::Invite { expires, fleet, delegate } => self.invite(expires, fleet, delegate, &out).await,

@@ -6,7 +6,7 @@ use as_space::{EntryId, Failure, Limit, Template, Value, WorkOptions};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Error, Revocable, queue};
+use crate::{Aggregating, Error, Revocable, Voting, queue};
 
 /// What a caller asks for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -110,6 +110,15 @@ pub enum Request {
     },
     /// Mints the next content key, and replies with its epoch.
     Rotate,
+    /// Proposes, votes or counts.
+    Vote {
+        /// The vote's space.
+        space: String,
+        /// Which.
+        voting: Voting,
+    },
+    /// Reports to an aggregate if it has anything to, and replies with the settled estimate.
+    Aggregate(Aggregating),
 }
 
 /// Where and how entries are written.

@@ -12,6 +12,7 @@ use agentspaces::{Profile, WorkOptions};
 use clap::{ArgGroup, Parser, Subcommand};
 
 use crate::a2a::A2a;
+use crate::deciding::Deciding;
 use crate::stream;
 use crate::trust::{Permit, Revoke};
 
@@ -126,6 +127,8 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
+    #[command(flatten)]
+    Deciding(Deciding),
     /// Serve other parties' agents, and call theirs
     A2a(A2a),
     /// Run a whole fleet on this machine, with nothing to set up

@@ -3,6 +3,7 @@
 mod a2a;
 mod args;
 mod client;
+mod deciding;
 mod demo;
 mod lines;
 mod messages;
@@ -73,6 +74,7 @@ fn run(Args { home, agent, command }: Args) -> Result<()> {
                 reaper::run(&mark);
                 Ok(())
             }
+            Command::Deciding(deciding) => client::stream(&caller?, deciding.request()?, None).await,
             Command::A2a(a2a) => a2a::run(&caller?, a2a).await,
             Command::Demo => demo::run().await,
             Command::Invite { expires, fleet, delegate } => {

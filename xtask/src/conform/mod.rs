@@ -1,6 +1,7 @@
 //! Checks a file of vectors. A vector's name says what it is, in the published kit's naming.
 
 mod a2a;
+mod deciding;
 mod discovery;
 mod hostile;
 mod keys;
@@ -24,10 +25,8 @@ pub(crate) use self::trials::Minted;
 
 /// The vectors of features that are not built, by the start of their names.
 const UNBUILT: &[(&str, &[&str])] = &[
-    ("the aggregate capability", &["aggregate_"]),
     ("the learning capability", &["learn_"]),
     ("the ordered log", &["raft_"]),
-    ("the vote capability", &["vote_three_names_one_peer_proposal"]),
     ("connectors", &["data_", "asset_"]),
     ("sealed beacons", &["beacon_"]),
 ];
@@ -82,6 +81,7 @@ impl Vectors {
         for check in [
             hostile::check,
             a2a::check,
+            deciding::check,
             packs::check,
             tasks::check,
             pipes::check,

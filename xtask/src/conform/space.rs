@@ -49,7 +49,7 @@ fn latest(delta: &Delta) -> Millis {
 }
 
 /// A delta vector, once it has been rebuilt from its parts and accepted by a replica.
-fn delta(v: &Vectors, name: &str) -> Result<Delta> {
+pub(super) fn delta(v: &Vectors, name: &str) -> Result<Delta> {
     let delta: Delta = v.decode(name)?;
     ensure!(delta.state.iter().all(|state| State::to_bytes(state) == state.bytes()), "its state is built differently");
     v.is(name, &Delta::encode(delta.state.as_ref(), delta.claim.as_ref()))?;

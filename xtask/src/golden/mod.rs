@@ -1,6 +1,7 @@
 //! Generates the project's own vectors, from its own test keys.
 
 mod a2a;
+mod aggregate;
 mod discovery;
 mod keys;
 mod packs;
@@ -50,6 +51,7 @@ pub(crate) fn generate() -> Result<String> {
     keys::add(&mut kit)?;
     sessions::add(&mut kit)?;
     a2a::add(&mut kit);
+    aggregate::add(&mut kit);
     trials::add(&mut kit)?;
     Ok(serde_json::to_string_pretty(&kit.vectors)? + "\n")
 }

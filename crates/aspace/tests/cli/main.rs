@@ -1,6 +1,7 @@
 //! The command, on real processes and sockets.
 
 mod authority;
+mod deciding;
 mod faults;
 mod fleet;
 mod gateway;

@@ -1,0 +1,137 @@
+//! `propose`, `vote`, `decision` and `aggregate`. A peer offers each capability from when it first uses it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use as_cap_aggregate::{Aggregates, Function};
+use as_cap_vote::{Ballot, Electorate, Proposal, Votes};
+use as_space::{Entry, Template};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use crate::session::Output;
+use crate::{Error, Ops, Selection};
+
+/// What to do about a vote.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Voting {
+    /// Puts a question for this long, and replies with its entry's id.
+    Propose(Proposal, Duration),
+    /// Casts a ballot on the proposal with this id, for this option, and replies with the count.
+    Cast(String, String),
+    /// Replies with a count.
+    Count {
+        /// The proposal.
+        id: String,
+        /// Waits this long for a winner, and fails if there is none.
+        wait: Option<Duration>,
+        /// Counts voters that have no fresh card too.
+        absent: bool,
+    },
+}
+
+/// One question about an aggregate.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Aggregating {
+    /// The name that its peers agree on.
+    pub name: String,
+    /// What is asked of the values.
+    pub function: Function,
+    /// This peer's value, if it has one to report.
+    pub value: Option<f64>,
+    /// Or the entries that it reports, and their field.
+    pub entries: Option<(Selection, String)>,
+    /// How many peers' reports to wait for.
+    pub reports: usize,
+    /// How long to wait for those to settle.
+    pub wait: Duration,
+}
+
+/// The capabilities that have been started.
+#[derive(Default)]
+pub(crate) struct Started {
+    votes: Mutex<BTreeMap<String, Votes>>,
+    aggregates: Mutex<Option<Aggregates>>,
+}
+
+impl Ops {
+    /// The votes in one of its spaces.
+    pub async fn votes(&self, space: &str) -> Result<Votes, Error> {
+        let mut started = self.started.votes.lock().await;
+        if !started.contains_key(space) {
+            let votes = Votes::start(&self.capabilities, &self.discovery, self.spaces.open(space)?).await?;
+            started.insert(space.into(), votes);
+        }
+        Ok(started[space].as_agent(self.space(space)?.agent().name())?)
+    }
+
+    /// Its part in the group's aggregates.
+    pub async fn aggregates(&self) -> Result<Aggregates, Error> {
+        Ok(match &mut *self.started.aggregates.lock().await {
+            Some(aggregates) => aggregates.clone(),
+            none => none.insert(Aggregates::start(&self.capabilities, &self.group)?).clone(),
+        })
+    }
+
+    /// Starts the votes of every space with ballots, so that this peer's voters are in the electorate again.
+    pub(crate) async fn resume_votes(self) -> Result<(), Error> {
+        for space in self.spaces.status().await? {
+            if space.types.iter().any(|(schema, counts)| schema.as_str() == Ballot::SCHEMA && counts.available > 0) {
+                self.votes(&space.name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn vote(&self, space: &str, voting: Voting, out: &Output) -> Result<(), Error> {
+        let votes = self.votes(space).await?;
+        let (id, wait, absent) = match voting {
+            Voting::Propose(proposal, lease) => {
+                return out.data(&json!({ "id": votes.propose(&proposal, lease).await?.id })).await;
+            }
+            Voting::Cast(id, option) => (votes.cast(&id, &option).await.map(|()| id)?, None, false),
+            Voting::Count { id, wait, absent } => (id, wait, absent),
+        };
+        let votes = votes.among(if absent { Electorate::Anyone } else { Electorate::Present });
+        let tally = match timeout(wait.unwrap_or_default(), votes.decided(&id)).await {
+            Ok(decided) => decided?,
+            Err(_) => votes.tally(&id).await?,
+        };
+        out.data(&tally).await?;
+        if wait.is_some() && tally.winner.is_none() {
+            let (voters, quorum) = (tally.voters.len(), tally.proposal.quorum);
+            return Err(Error::Incomplete(format!(
+                "only {voters} of the {quorum} votes that decide it have come; wait longer"
+            )));
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn aggregate(&self, aggregating: Aggregating, out: &Output) -> Result<(), Error> {
+        let (Aggregating { name, function, value, entries, reports, wait }, aggregates) =
+            (aggregating, self.aggregates().await?);
+        value.map_or(Ok(()), |value| aggregates.report(&name, function, value))?;
+        if let Some((selection, field)) = entries {
+            if self.settings.thin || self.settings.spaces.get(&selection.space).is_some_and(|it| !it.shard.is_empty()) {
+                return Err(Error::Incomplete(
+                    "this peer holds only part of that space; ask one that holds all of it".into(),
+                ));
+            }
+            let (space, template) =
+                (self.space(&selection.space)?, selection.narrow(Template::named(&selection.schema))?);
+            aggregates.report_entries(&name, function, (&space, &template), &field).await?;
+        }
+        match timeout(wait, aggregates.settled(&name, function, reports)).await {
+            Ok(estimate) => out.data(&estimate?).await,
+            Err(_) => {
+                let heard = aggregates.estimate(&name, function).ok().flatten().map_or(0, |estimate| estimate.reports);
+                Err(Error::Incomplete(format!(
+                    "{name:?} has not settled with {reports} reports in time, and has values from {heard}; check that the \
+                     others use the same name and function, or wait longer"
+                )))
+            }
+        }
+    }
+}
