@@ -63,16 +63,17 @@ fn each_function_settles_within_a_hundredth_on_200_peers_with_a_tenth_of_datagra
         (&ramp, Function::Quantile { q: 0.9, lo: 0.0, hi: 200.0 }, 180.5),
         (&spike(200), Function::Sum, 1_000_199.0),
     ] {
-        let (_, error) = settle(values, function, truth, true, 1);
-        assert!(error < 0.01, "{function:?} is out by {error}");
+        for seed in 0..5 {
+            let (_, error) = settle(values, function, truth, true, seed);
+            assert!(error < 0.01, "seed {seed}: {function:?} is out by {error}");
+        }
     }
 }
 
 #[test]
-fn four_times_the_peers_take_only_a_few_more_rounds() {
+fn sixteen_times_the_peers_take_under_twice_the_rounds() {
     let rounds = [25, 100, 400].map(|peers| settle(&spike(peers), Function::Sum, 1e6, true, 2).0);
     assert!(rounds[2] < 2 * rounds[0], "{rounds:?}");
-    println!("rounds for 25, 100 and 400 peers: {rounds:?}");
 }
 
 #[test]
