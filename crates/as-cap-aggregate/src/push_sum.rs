@@ -47,6 +47,9 @@ impl PushSum {
         let finite = values.iter().sum::<f64>().is_finite();
         match self.open(name)? {
             _ if !finite => Err(Error::Invalid("the values and their sum must be finite numbers")),
+            _ if values.is_empty() && !matches!(function, Function::Sum | Function::Count) => {
+                Err(Error::Invalid("no entry matches, and of nothing there is only a sum or a count"))
+            }
             epoch if epoch.reported => Err(Error::Reported(name.into())),
             epoch if !epoch.fits(function) => Err(Error::Invalid("the aggregate has been started with another range")),
             epoch => {

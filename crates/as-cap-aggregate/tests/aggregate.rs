@@ -84,6 +84,7 @@ fn without_acknowledgements_the_same_loss_spoils_a_sum() {
 #[test]
 fn unsound_frames_and_second_reports_change_nothing_and_no_estimate_comes_before_a_round() {
     let (mut peer, from) = (PushSum::default(), PeerId::of(&[1; 32]));
+    assert!(matches!(peer.report("it", Function::Avg, &[], 1), Err(Error::Invalid(_))));
     peer.report("it", Function::Avg, &[4.0], 1).unwrap();
     assert_eq!(peer.estimate("it", Function::Avg), Err(Error::NoRound));
     assert_eq!(peer.report("it", Function::Avg, &[8.0], 1), Err(Error::Reported("it".into())));
