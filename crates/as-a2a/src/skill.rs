@@ -76,17 +76,17 @@ impl Skill {
         };
         Err(format!("skill {} takes only {takes}", self.name))
     }
+}
 
-    fn key(&self) -> String {
-        format!("skill/{}/{}", self.workspace, self.name)
-    }
+/// Where a skill stands among the cell's records. With no name, what the keys of a workspace's skills begin with.
+fn key(workspace: &str, name: &str) -> String {
+    format!("skill/{workspace}/{name}")
 }
 
 impl Cell {
     /// A workspace's skills, hidden ones included, in the order first exposed.
     pub fn skills(&self, workspace: &str) -> Vec<Skill> {
-        let mut skills: Vec<Skill> =
-            self.records.list(&format!("skill/{workspace}/")).into_iter().map(|it| it.1).collect();
+        let mut skills: Vec<Skill> = self.records.list(&key(workspace, "")).into_iter().map(|it| it.1).collect();
         skills.sort_by_key(|skill| skill.exposed);
         skills
     }
@@ -138,7 +138,7 @@ impl Cell {
     }
 
     pub(crate) fn skill(&self, workspace: &str, name: &str) -> Option<Skill> {
-        self.records.get(&format!("skill/{workspace}/{name}"))
+        self.records.get(&key(workspace, name))
     }
 
     /// Gives at least one skill.
@@ -174,8 +174,9 @@ impl Cell {
     }
 
     pub(crate) async fn keep(&self, skill: &Skill) -> Result<(), Error> {
-        if self.records.get(&skill.key()).as_ref() != Some(skill) {
-            self.records.put(&skill.key(), skill).await?;
+        let key = key(&skill.workspace, &skill.name);
+        if self.records.get(&key).as_ref() != Some(skill) {
+            self.records.put(&key, skill).await?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use as_govern::data::TAINT_TAG;
 use as_govern::{Actor, Amount, PublishedKey, Signer};
 use as_space::{Draft, EntryId, Found, entry};
 use serde::{Deserialize, Serialize};
@@ -16,8 +17,6 @@ pub(crate) const TASK_TAG: &str = "task";
 pub(crate) const SKILL_TAG: &str = "skill";
 /// In its place, on a turn that the gateway passes on to an agent that knows nothing of A2A.
 pub(crate) const RELAY_TAG: &str = "relay";
-/// On an entry that holds what another party wrote.
-pub(crate) const TAINT_TAG: &str = "taint";
 /// On an update: where it belongs among its turn's changes.
 pub(crate) const PLACE_TAG: &str = "place";
 const DOMAIN: &str = "aspace-a2a-envelope-v1|";

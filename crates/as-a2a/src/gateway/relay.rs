@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use as_govern::data::{CALLER_TAG, TAINT_TAG};
 use as_space::{Draft, Failure, Job, Outcome, Value};
 
 use super::Replica;
 use super::errands::Chore;
 use crate::protocol::Part;
-use crate::turn::TAINT_TAG;
 use crate::work::Desk;
 use crate::{Output, Request, Turn};
 
@@ -30,7 +30,7 @@ impl Replica {
         };
         let (space, key) = (self.cell.ops.space(&name)?, turn.to_string());
         let entry =
-            space.write_draft(draft.key(&key)?.tag(TAINT_TAG, "foreign")?.tag("caller", &caller.name)?).await?.id;
+            space.write_draft(draft.key(&key)?.tag(TAINT_TAG, "foreign")?.tag(CALLER_TAG, &caller.name)?).await?.id;
         let own = self.cell.space(&caller.workspace)?;
         own.write_draft(self.chore(&own, &Chore::Withdraw { turn, space: name, entry })?.key(&key)?).await?;
         let results = Outcome::into_results(space.outcome(entry, Duration::MAX).await?).map_err(Failure::Fatal)?;

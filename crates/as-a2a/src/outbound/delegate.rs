@@ -5,6 +5,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use as_govern::data::TAINT_TAG;
 use as_govern::ledger::{Admitted, Settlement};
 use as_govern::{Action, Actor, Kind, Proposal};
 use as_space::{Draft, EntryId, Failure, Job, Outcome, Space};
@@ -18,7 +19,6 @@ use crate::gateway::Replica;
 use crate::gateway::errands::{Chore, Errand, cancel_if_live};
 use crate::protocol::rpc::Method;
 use crate::protocol::{Artifact, Event, Message, Part, State, Task, size};
-use crate::turn::TAINT_TAG;
 use crate::{Error, to_json};
 
 /// How many attempts an agent gets that cannot be reached to begin with.

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use as_govern::Actor;
 use as_space::{Draft, EntryId, Failure, Job, Space, Template, WorkOptions, Worked};
+use as_wire::ad::AgentCard;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -86,15 +87,24 @@ impl Cell {
         F: Future<Output = Result<Output, Failure>> + Send + 'static,
     {
         let (card, skill) = self.translate_offer(offer)?;
-        self.keep(&skill).await?;
-        let _advertised = self.ops.discovery().advertise(card).map_err(as_ops::Error::from)?;
-        let (desk, template) = (Desk::new(self, &offer.workspace)?, Template::new().tag(SKILL_TAG, &skill.name));
+        let (desk, template, _advertised) = self.open_desk(card, &skill).await?;
         let (space, shared) = (desk.space.clone(), Arc::new((desk, skill, handler)));
         let attend = move |job| {
             let shared = shared.clone();
             async move { shared.0.attend(&job, Some(&shared.1), &shared.2).await }
         };
         Ok(space.work(&template, options, attend).await?)
+    }
+
+    /// Records the skill, and gives its desk, the template of its turns, and a guard that keeps its card advertised.
+    async fn open_desk(
+        &self,
+        card: AgentCard,
+        skill: &Skill,
+    ) -> Result<(Desk, Template<Turn>, impl Send + use<>), Error> {
+        self.keep(skill).await?;
+        let advertised = self.ops.discovery().advertise(card).map_err(as_ops::Error::from)?;
+        Ok((Desk::new(self, &skill.workspace)?, Template::new().tag(SKILL_TAG, &skill.name), advertised))
     }
 }
 

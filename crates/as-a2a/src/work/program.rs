@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use as_ops::queue::{Receiver, Sender};
 use as_ops::{Far, Input, Reply};
-use as_space::{Failure, Job, Template, WorkOptions};
+use as_space::{Failure, Job, WorkOptions};
 use as_wire::ad::AgentCard;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
-use super::{Desk, Output, Request};
-use crate::turn::SKILL_TAG;
+use super::{Output, Request};
 use crate::{Cell, Error, Skill, Turn};
 
 impl Cell {
@@ -22,13 +21,11 @@ impl Cell {
         inputs: Receiver<Input>,
         replies: Sender<Reply>,
     ) -> Result<(), Error> {
-        self.keep(&skill).await?;
+        let (desk, template, _advertised) = self.open_desk(card, &skill).await?;
         if skill.hidden {
             let note = format!("skill {0} is hidden; `aspace a2a expose {0}` puts it on the card", skill.name);
             replies.send(Reply::Note(note)).await?;
         }
-        let _advertised = self.ops.discovery().advertise(card).map_err(as_ops::Error::from)?;
-        let (desk, template) = (Desk::new(self, &skill.workspace)?, Template::new().tag(SKILL_TAG, &skill.name));
         let (space, shared) = (desk.space.clone(), Arc::new((desk, skill)));
         let attend = move |job: Job<Turn>, far: Far| {
             let shared = shared.clone();

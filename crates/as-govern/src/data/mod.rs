@@ -9,7 +9,7 @@ use as_space::EntryId;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::spaces::{CLASSIFICATION_TAG, Classification, Grant, SpaceSurface};
+pub use self::spaces::{CALLER_TAG, CLASSIFICATION_TAG, Classification, Grant, SpaceSurface, TAINT_TAG};
 use crate::ledger::Settlement;
 use crate::{Action, Actor, Error, Ledger, Proposal, Refusal, Terms};
 

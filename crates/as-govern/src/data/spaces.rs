@@ -11,9 +11,10 @@ use crate::{Actor, Error, Refusal, check_name, matches};
 
 /// The tag that holds an entry's [`Classification`].
 pub const CLASSIFICATION_TAG: &str = "classification";
-/// On what a caller has written: who that was, and that it is foreign.
-const CALLER_TAG: &str = "caller";
-const TAINT_TAG: &str = "taint";
+/// On what a caller has written: who that was.
+pub const CALLER_TAG: &str = "caller";
+/// On an entry that holds what another party wrote.
+pub const TAINT_TAG: &str = "taint";
 const USUAL_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1_000;
 const MAX_ANSWER_BYTES: u64 = 16 << 20;
