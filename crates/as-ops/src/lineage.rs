@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use as_space::{CAUSE_TAG, EntryId, Outcome, Report, TaskState};
+use as_space::{CAUSE_TAG, EntryId, Outcome, RETRY_TAG, Report, TaskState};
 use as_wire::Symbol;
 use serde::Serialize;
 use tokio::time::timeout;
@@ -13,7 +13,6 @@ use crate::Ops;
 /// The most entries that are followed each way, and for how long. Each is opened, and some may have to be fetched.
 const MOST: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(2);
-const RETRY_TAG: &str = "aspace:retry";
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -8,7 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use crate::{Error, Input, Reply};
 
 /// How many messages may wait, and how many bytes. A larger message waits alone.
-const MESSAGES: usize = 256;
+const MESSAGES: usize = 1_024;
 const BYTES: usize = 4 << 20;
 
 /// What a queue can carry.

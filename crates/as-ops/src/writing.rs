@@ -30,6 +30,11 @@ pub(crate) enum Form {
 }
 
 #[derive(Serialize)]
+struct Acknowledged {
+    id: EntryId,
+}
+
+#[derive(Serialize)]
 struct Labelled {
     id: EntryId,
     state: &'static str,
@@ -69,7 +74,7 @@ impl Ops {
         let mut batches = pin!(write_lines(&space, writing, inputs, out)?);
         while let Some(batch) = batches.try_next().await? {
             for written in batch {
-                out.data(&json!({ "id": written.id })).await?;
+                out.data(&Acknowledged { id: written.id }).await?;
             }
         }
         Ok(())

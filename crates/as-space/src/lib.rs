@@ -3,26 +3,6 @@
 //! Peers [write](Space::write) entries, [read](Space::read) them by [`Template`], and [take](Space::take) them to
 //! work on. A take is a leased claim: completed, it leaves a result linked to its task; left to lapse, it frees the
 //! task for another. [`Space::local`] gives a space in one process, and [`Spaces`] gives a group's replicated ones.
-//!
-//! ```
-//! use as_space::{Entry, Space, Template};
-//! use serde::{Deserialize, Serialize};
-//! use std::time::Duration;
-//!
-//! #[derive(Serialize, Deserialize)]
-//! struct Order { region: String, total: u32 }
-//! impl Entry for Order { const SCHEMA: &str = "shop.Order#v1"; }
-//!
-//! # #[tokio::main] async fn main() -> Result<(), as_space::Error> {
-//! let orders = Space::local("orders").await?;
-//! orders.write(&Order { region: "eu".into(), total: 120 }).await?;
-//!
-//! let large = Template::<Order>::new().eq("region", "eu").gte("total", 100);
-//! let taken = orders.take(&large, Duration::from_secs(30), Duration::ZERO).await?.expect("one matches");
-//! assert_eq!(taken.entry.total, 120);
-//! taken.complete(()).await?;
-//! # Ok(()) }
-//! ```
 
 pub mod blocks;
 pub mod dispatch;
@@ -74,7 +54,7 @@ pub use report::{Report, Step, TaskState};
 pub use settings::{Admission, Settings, Signing, SpaceSettings};
 pub use space::{Pages, Space};
 pub use spaces::{Overview, SpaceStatus, Spaces, WorkerStatus};
-pub use tags::{CAUSE_TAG, is_own_type};
+pub use tags::{CAUSE_TAG, RETRY_TAG, is_own_type};
 pub use taken::{Hold, Taken};
 pub use tasks::Limit;
 pub use template::{Clause, Template};

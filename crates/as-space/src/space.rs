@@ -202,7 +202,7 @@ impl Space {
         lease: Duration,
         timeout: Duration,
     ) -> Result<Option<Taken<T>>, Error> {
-        Ok(self.take_as(template, lease, timeout, false).await?.map(Taken::unkept))
+        Ok(self.take_renewing(template, lease, timeout).await?.map(Taken::unkept))
     }
 
     /// Like [`take`](Self::take), but the peer renews the take for as long as it is not dropped.
@@ -212,7 +212,19 @@ impl Space {
         lease: Duration,
         timeout: Duration,
     ) -> Result<Option<Taken<T>>, Error> {
-        self.take_as(template, lease, timeout, false).await
+        check_lease(lease)?;
+        let (deadline, mut orders) = (deadline(timeout), self.orders());
+        loop {
+            if orders.now() != Direction::Resume {
+                let resumed = Box::pin(timeout_at(deadline, orders.until(|it| it == Direction::Resume))).await;
+                let Some(_) = resumed.ok().transpose()? else { return Ok(None) };
+            }
+            tokio::select! {
+                biased;
+                Ok(_) = orders.until(|it| it != Direction::Resume) => {}
+                taken = self.win(template, lease, deadline, false) => return taken,
+            }
+        }
     }
 
     /// How its takes are decided here.
@@ -262,31 +274,21 @@ impl Space {
         self.notify(&Template::untyped(None), lease)
     }
 
-    /// The peer renews the take for as long as it is not dropped.
-    pub(crate) async fn take_as<T>(
+    /// Takes, whatever the directives say. The peer renews the take for as long as it is not dropped.
+    pub(crate) async fn win<T>(
         &self,
         template: &Template<T>,
         lease: Duration,
-        timeout: Duration,
+        deadline: Instant,
         alone: bool,
     ) -> Result<Option<Taken<T>>, Error> {
-        check_lease(lease)?;
         self.readable(template).await?;
-        let (deadline, mut unusable, mut orders) = (deadline(timeout), Vec::new(), self.orders());
+        let mut unusable = Vec::new();
         loop {
-            if orders.now() != Direction::Resume {
-                let resumed = Box::pin(timeout_at(deadline, orders.until(|it| it == Direction::Resume))).await;
-                let Some(_) = resumed.ok().transpose()? else { return Ok(None) };
-            }
             let wanted = (!unusable.is_empty()).then(|| template.clone().except(unusable.iter().copied()));
             let (space, pattern) = (self.clone(), wanted.as_ref().unwrap_or(template).pattern.clone());
             let take = |reply| Operation::Take(Box::new(Taker { space, pattern, lease, deadline, alone, reply }));
-            let grant = tokio::select! {
-                biased;
-                Ok(_) = orders.until(|it| it != Direction::Resume) => continue,
-                grant = self.ask(take) => grant?,
-            };
-            let Some(grant) = grant else { return Ok(None) };
+            let Some(grant) = self.ask(take).await? else { return Ok(None) };
             match grant.open(template).await? {
                 Opened::Taken(taken) => return Ok(Some(taken)),
                 Opened::Unusable(entry) => unusable.push(entry),

@@ -15,8 +15,8 @@ pub(crate) const PRIORITY_TAG: &str = "aspace:priority";
 pub(crate) const DUE_TAG: &str = "aspace:due";
 pub(crate) const KEY_TAG: &str = "aspace:key";
 pub(crate) const BATCH_TAG: &str = "aspace:batch";
-/// On a retry: the id of the task that it runs again.
-pub(crate) const RETRY_TAG: &str = "aspace:retry";
+/// The tag on a retry whose value is the id of the task that it runs again.
+pub const RETRY_TAG: &str = "aspace:retry";
 pub(crate) const TRACEPARENT_TAG: &str = "aspace:traceparent";
 pub(crate) const TRACESTATE_TAG: &str = "aspace:tracestate";
 

@@ -1,15 +1,4 @@
 //! Where a peer keeps things: an ordered key-value [`Store`] with atomic batches and explicit flushes.
-//!
-//! ```
-//! use as_store::{Batch, MemoryStore, Store};
-//!
-//! let store = MemoryStore::default();
-//! let mut batch = Batch::default();
-//! batch.put("greeting", "hello");
-//! let flushed = store.commit(batch); // visible now, durable once `flushed` resolves
-//! assert_eq!(store.get(b"greeting")?.as_deref(), Some(&b"hello"[..]));
-//! # Ok::<(), as_store::Error>(())
-//! ```
 
 #[cfg(feature = "disk")]
 mod disk;

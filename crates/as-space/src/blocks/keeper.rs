@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use as_node::{Event, Group, Inbox, Protocol, Route};
 use as_wire::message::{Block, BlockWant, Kind, Message};
-use as_wire::{Bytes, PeerId, Wire};
+use as_wire::{Bytes, PeerId, Wire, parse_multibase};
 use futures_util::stream::{self, StreamExt};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -89,7 +89,8 @@ impl Keeper {
         let blocks = self.0.clone();
         match part {
             Some(number) => answer(blocks.part(&cid, number as usize)?),
-            None if blocks.full && tasks.len() < MAX_KEEPS => {
+            None if blocks.full && tasks.len() < MAX_KEEPS && parse_multibase(&cid).is_some() => {
+                blocks.shelf.expect(&cid);
                 tasks.spawn(async move {
                     let kept = blocks.keep(&cid, &from).await == Ok(true);
                     answer(blocks.shelf.length(&cid).filter(|_| kept).map(|length| (length, Bytes::new())))

@@ -112,6 +112,7 @@ impl Blocks {
         }
         let cid = multibase(hash.finish().as_ref());
         let _offered = self.offer(&cid, block);
+        self.shelf.expect(&cid);
         let stored = async {
             let _turn = self.turn(&cid).await;
             if !self.has(&cid) {

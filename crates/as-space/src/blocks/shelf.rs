@@ -17,6 +17,8 @@ use super::MAX_BLOCK_BYTES;
 pub(super) const PART_BYTES: usize = 256 << 10;
 /// How long a block is kept with no entry that names it, since it is stored before its entry is written.
 const UNCLAIMED: Duration = Duration::from_hours(1);
+/// How long one is kept after its last entry has gone, for whoever is still reading or storing it.
+const LINGER: Duration = Duration::from_mins(1);
 
 pub(super) struct Shelf {
     local: Arc<Local>,
@@ -29,7 +31,8 @@ struct Block {
     length: i64,
     /// How many entries name it.
     uses: usize,
-    touched: Instant,
+    /// It stays until then even with no uses.
+    kept: Instant,
 }
 
 impl Shelf {
@@ -55,7 +58,15 @@ impl Shelf {
     }
 
     pub(super) fn count_use(&self, cid: &str, used: bool) {
-        self.edit(cid, |block| block.uses = if used { block.uses + 1 } else { block.uses.saturating_sub(1) });
+        self.edit(cid, |block| match used {
+            true => (block.uses, block.kept) = (block.uses + 1, Instant::now()),
+            false => block.uses = block.uses.saturating_sub(1),
+        });
+    }
+
+    /// Notes that an entry is about to name a block.
+    pub(super) fn expect(&self, cid: &str) {
+        self.edit(cid, |block| block.kept = Instant::now() + UNCLAIMED);
     }
 
     pub(super) fn touch(&self, cid: &str) {
@@ -94,9 +105,8 @@ impl Shelf {
 
     /// Deletes the blocks that nothing needs.
     pub(super) fn sweep(&self) -> Result<(), Error> {
-        let mut batch = Batch::default();
-        for (cid, block) in self.blocks.lock().extract_if(.., |_, it| it.uses == 0 && it.touched.elapsed() >= UNCLAIMED)
-        {
+        let (mut batch, now) = (Batch::default(), Instant::now());
+        for (cid, block) in self.blocks.lock().extract_if(.., |_, it| it.uses == 0 && it.kept <= now) {
             let parts = (block.length.unsigned_abs() as usize).div_ceil(PART_BYTES);
             (0..parts).for_each(|number| batch.delete(self.part_key(&cid, number)));
             batch.delete(self.key(&cid));
@@ -113,10 +123,10 @@ impl Shelf {
     }
 
     fn edit(&self, cid: &str, edit: impl FnOnce(&mut Block)) {
-        let (mut blocks, touched) = (self.blocks.lock(), Instant::now());
-        let block = blocks.entry(cid.into()).or_insert(Block { length: 0, uses: 0, touched });
-        block.touched = touched;
+        let (mut blocks, now) = (self.blocks.lock(), Instant::now());
+        let block = blocks.entry(cid.into()).or_insert(Block { length: 0, uses: 0, kept: now + UNCLAIMED });
         edit(block);
+        block.kept = block.kept.max(now + LINGER);
     }
 
     fn key(&self, cid: &str) -> String {

@@ -83,10 +83,8 @@ where
     let failure = match verdict {
         None => return hold.release(AttemptEnd::Returned, None, Duration::ZERO).await.map(|()| Ending::Returned),
         Some(Ok(results)) => match complete(&hold, kept(results, &options), &recall).await {
-            Err(error) if is_results_fault(&error, &hold) => error.into(),
             Ok(Some(copies)) => return Ok(Ending::Completing(hold, copies)),
-            Err(error) if !error.is_unwritable() => return Err(error),
-            _ => return Ok(Ending::Completed),
+            ended => return conclude(hold, ended.err()),
         },
         Some(Err(failure)) => failure,
     };
@@ -97,11 +95,11 @@ where
     }
 }
 
-/// Waits until a completion is stored.
-pub(super) async fn confirm(hold: Box<Hold>, copies: Copies) -> Result<Ending, Error> {
-    match copies.await {
-        Err(error) if is_results_fault(&error, &hold) => Ok(Ending::Failed(hold, error.to_string())),
-        Err(error) if !error.is_unwritable() => Err(error),
+/// How a take has ended whose completion met this error, or none.
+pub(super) fn conclude(hold: Box<Hold>, error: Option<Error>) -> Result<Ending, Error> {
+    match error {
+        Some(error) if is_results_fault(&error, &hold) => Ok(Ending::Failed(hold, error.to_string())),
+        Some(error) if !error.is_unwritable() => Err(error),
         _ => Ok(Ending::Completed),
     }
 }

@@ -132,7 +132,7 @@ impl Space {
         options.check()?;
         let (handler, options) = (Arc::new(handler), Arc::new(options));
         let (mut shift, mut takes) = (Shift::begin(self, &template.pattern, options.clone()), FuturesUnordered::new());
-        let take = async |template, timeout| self.take_as(&template, options.lease, timeout, options.alone).await;
+        let take = async |template, until| self.win(&template, options.lease, until, options.alone).await;
         let idle_deadline = || deadline(options.exit_when_idle.unwrap_or(Duration::MAX));
         let (mut stop, mut wanted, mut idle_at) = (pin!(stop), template.clone(), idle_deadline());
         // A take that is under way outlasts its timeout, so the worker is idle only once its takes have come back empty.
@@ -144,8 +144,7 @@ impl Space {
             }
             while !idle && takes.len() < shift.room() {
                 let busy = options.exit_when_idle.filter(|_| shift.is_busy()).map(|wait| wait.max(SHORTEST_WAIT));
-                let timeout = shift.patience().or(busy).unwrap_or_else(|| idle_at - Instant::now());
-                takes.push(take(wanted.clone(), timeout));
+                takes.push(take(wanted.clone(), shift.patience().or(busy).map_or(idle_at, deadline)));
             }
             if takes.is_empty() && !shift.is_busy() && (idle || shift.is_over()) {
                 return Ok(shift.worked);

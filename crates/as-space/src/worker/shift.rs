@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use as_wire::EntryId;
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::attend::{Ending, Orders, attend, backoff, charge, confirm};
+use super::attend::{Ending, Orders, attend, backoff, charge, conclude};
 use super::health::{Blame, Health};
 use super::{Failure, Job, WorkOptions, Worked};
 use crate::directive::DIRECTED;
@@ -36,7 +39,7 @@ pub(super) struct Shift {
     left: u64,
     running: JoinSet<Result<Ending, Error>>,
     /// Takes that are being ended, which hold no job.
-    closing: JoinSet<Result<Ending, Error>>,
+    closing: FuturesUnordered<BoxFuture<'static, Result<Ending, Error>>>,
     doubts: Vec<Doubt>,
     health: Health,
     pause: Option<Pause>,
@@ -76,7 +79,7 @@ impl Shift {
             left: options.max_tasks.unwrap_or(u64::MAX),
             options,
             running: JoinSet::new(),
-            closing: JoinSet::new(),
+            closing: FuturesUnordered::new(),
             doubts: Vec::new(),
             health: Health::default(),
             pause: None,
@@ -176,20 +179,20 @@ impl Shift {
     pub(super) async fn next_ending(&mut self) -> Option<Result<(), Error>> {
         let ending = tokio::select! {
             biased;
-            Some(ending) = self.running.join_next() => ending,
-            Some(ending) = self.closing.join_next() => ending,
+            Some(ending) = self.running.join_next() => ending.unwrap_or(Err(as_node::Error::Stopped.into())),
+            Some(ending) = self.closing.next() => ending,
             else => return None,
         };
         self.last_ending = Instant::now();
-        match ending.unwrap_or(Err(as_node::Error::Stopped.into())) {
-            Ok(Ending::Completing(hold, copies)) => _ = self.closing.spawn(confirm(hold, copies)),
+        match ending {
+            Ok(Ending::Completing(hold, copies)) => self.close(async { conclude(hold, copies.await.err()) }),
             Ok(Ending::Completed) => self.succeed(),
             Ok(Ending::Failed(hold, error)) => self.fail(*hold, error),
             Ok(Ending::Spared(hold)) => {
                 let shunned = self.shunned.0.iter().copied().chain([hold.claim.entry]).collect();
                 self.shun(shunned, Some(deadline(SPARING)));
                 self.left += 1;
-                self.closing.spawn(async { hold.hand_back(Duration::ZERO).await.map(|()| Ending::Returned) });
+                self.close(async { hold.hand_back(Duration::ZERO).await.map(|()| Ending::Returned) });
             }
             Ok(Ending::Charged) => self.worked.failed += 1,
             Ok(Ending::Returned) | Err(Error::TakeLost(_) | Error::Undecided(_)) => self.worked.returned += 1,
@@ -259,9 +262,9 @@ impl Shift {
                 let first = backoff(self.options.backoff.max(SHORTEST_PAUSE), 0, LONGEST_PAUSE);
                 self.pause.get_or_insert(Pause { probes: 0, next_probe: deadline(first) });
                 self.shun(self.health.failed().collect(), None);
-                for Doubt { hold, error, .. } in self.doubts.drain(..).chain([doubt]) {
+                for Doubt { hold, error, .. } in std::mem::take(&mut self.doubts).into_iter().chain([doubt]) {
                     let excused = hold.release(AttemptEnd::Excused, Some(&error), Duration::ZERO);
-                    self.closing.spawn(async { excused.await.map(|()| Ending::Returned) });
+                    self.close(async { excused.await.map(|()| Ending::Returned) });
                 }
             }
         }
@@ -280,9 +283,13 @@ impl Shift {
 
     fn charge(&mut self, Doubt { hold, error, since, .. }: Doubt) {
         let (since, options) = (since.elapsed(), self.options.clone());
-        self.closing.spawn(async move {
-            charge(hold, AttemptEnd::Failed, &error, since, &options).await.map(|()| Ending::Charged)
-        });
+        self.close(
+            async move { charge(hold, AttemptEnd::Failed, &error, since, &options).await.map(|()| Ending::Charged) },
+        );
+    }
+
+    fn close(&mut self, ending: impl Future<Output = Result<Ending, Error>> + Send + 'static) {
+        self.closing.push(Box::pin(ending));
     }
 
     fn shun(&mut self, tasks: BTreeSet<EntryId>, until: Option<Instant>) {

@@ -36,8 +36,11 @@ fn large_tasks_and_results_are_matched_reach_a_plain_peer_and_are_collected() {
         assert_eq!(taken.complete(big(3)).await.unwrap().id, id);
         let results = Outcome::into_results(plain.outcome(id, MINUTE).await.unwrap()).unwrap();
         assert_eq!((results[0].to::<Done>().unwrap().by.len(), plain.done().await), (700_000, vec![1, 3]));
-        sleep(2 * 60 * MINUTE).await;
-        assert_eq!(a.node.local().store().unwrap().scan(b"part/").count(), 0);
+        let parts = || [&a, &b].map(|peer| peer.node.local().store().unwrap().scan(b"part/").count());
+        sleep(25 * MINUTE).await;
+        assert_eq!(parts(), [9, 9]);
+        sleep(10 * MINUTE).await;
+        assert_eq!(parts(), [0, 0]);
     });
 }
 
