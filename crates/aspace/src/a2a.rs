@@ -11,10 +11,12 @@ use agentspaces::space::EntryId;
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Subcommand};
 
-use crate::args::{Running, entry_id, inherited_trace, positive};
+use crate::entries::inherited_trace;
+use crate::parsers::{entry_id, positive};
 use crate::program::Dialect;
 use crate::socket::Caller;
-use crate::{client, trust, work};
+use crate::work::{self, Running};
+use crate::{client, trust};
 
 #[derive(clap::Args)]
 pub(crate) struct A2a {

@@ -8,7 +8,7 @@ use agentspaces::vote::Proposal;
 use anyhow::{Result, bail};
 use clap::{Subcommand, ValueEnum};
 
-use crate::args::positive;
+use crate::parsers::positive;
 
 #[derive(Subcommand)]
 pub(crate) enum Deciding {

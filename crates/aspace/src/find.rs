@@ -8,7 +8,7 @@ use agentspaces::ops::Request;
 use agentspaces::semantic::Question;
 use anyhow::{Result, bail, ensure};
 
-use crate::args::{pair, positive};
+use crate::parsers::{pair, positive};
 
 #[derive(clap::Args)]
 pub(crate) struct Find {

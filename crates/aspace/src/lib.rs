@@ -9,10 +9,12 @@ mod control;
 mod deciding;
 mod demo;
 mod doctor;
+mod entries;
 mod find;
 mod lines;
 mod mcp;
 mod messages;
+mod parsers;
 mod program;
 mod progress;
 mod reaper;
@@ -34,9 +36,10 @@ use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
 
-use crate::args::{Args, Command, Work};
+use crate::args::{Args, Command};
 use crate::program::Dialect;
 use crate::socket::Caller;
+use crate::work::Work;
 
 /// Runs the command, whose name is the first of `args`, and gives its exit code. It takes over the process's signals.
 ///

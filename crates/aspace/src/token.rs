@@ -9,7 +9,7 @@ use agentspaces::ops::queue::Sender;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::args::positive;
+use crate::parsers::positive;
 use crate::messages::Asked;
 use crate::socket::{Caller, answer};
 use crate::{client, trust};

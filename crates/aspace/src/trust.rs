@@ -12,7 +12,7 @@ use clap::ArgGroup;
 use rustix::fs::{FileType, Mode, fchmod, fstat};
 use serde_json::json;
 
-use crate::args::positive;
+use crate::parsers::positive;
 use crate::{client, up};
 
 /// What every ticket starts with, and how much more text makes one rather than a mention of one.

@@ -7,10 +7,10 @@ use agentspaces::space::SpaceSettings;
 use agentspaces::{Builder, Join, Peer};
 use anyhow::{Result, ensure};
 
-use crate::args::Work;
 use crate::program::Dialect;
 use crate::signals::StopSignals;
-use crate::{note, socket, up, work};
+use crate::work::{self, Work};
+use crate::{note, socket, up};
 
 /// How often it looks for a member to leave its results with.
 const LOOK: Duration = Duration::from_millis(250);
