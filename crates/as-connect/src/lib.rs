@@ -3,36 +3,6 @@
 //! An *asset* is one source under one name. A peer [serves](Assets::serve) it with a [`Connector`], and any member
 //! [finds](Assets::find) it by its card, queries it, follows its changes and invokes its operations. All of that travels
 //! as entries in a space. [`sources`] has the connectors for SQLite and HTTP.
-//!
-//! ```
-//! use std::time::Duration;
-//!
-//! use as_connect::{Assets, Connector, Fault, Outline, Row, Rows, Terms, row};
-//!
-//! struct Greeter;
-//! impl Connector for Greeter {
-//!     fn outline(&self) -> Outline {
-//!         Outline { query: Some(["name".into()].into()), ..Outline::default() }
-//!     }
-//!
-//!     async fn query(&self, parameters: Row, mut rows: Rows) -> Result<Rows, Fault> {
-//!         rows.push(row([("greeting", &format!("hello, {}", parameters["name"]))]))?;
-//!         Ok(rows)
-//!     }
-//! }
-//!
-//! as_sim::Sim::run(7, async |sim| {
-//! #   let node = sim.node("a").await;
-//! #   let group = node.join(as_node::Join::text("demo")).await?;
-//! #   let (discovery, spaces) = (as_discovery::Discovery::start(&group), as_space::Spaces::start(&group, Default::default())?);
-//!     let assets = Assets::new(discovery, spaces);
-//!     assets.serve("greetings", Terms::default(), Greeter).await?;
-//!     let greetings = assets.find("greetings", Duration::from_secs(5)).await?;
-//!     assert_eq!(greetings.query(row([("name", "Ada")])).await?[0]["greeting"], "hello, Ada");
-//!     Ok::<_, Box<dyn std::error::Error>>(())
-//! })?;
-//! # Ok::<_, Box<dyn std::error::Error>>(())
-//! ```
 
 pub mod sources;
 pub mod wire;

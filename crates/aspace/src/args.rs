@@ -146,7 +146,7 @@ pub(crate) enum Command {
     /// Say why this home's peer cannot join its group, or reach a member or an address
     ///
     /// It checks locators, name, port, TLS, group, clock and ticket. For a peer that cannot start, give the options that
-    /// `up` was given. If the join would succeed, a ticket for one peer is then this home's.
+    /// `up` was given. It uses up no ticket.
     Doctor(Doctor),
     #[command(flatten)]
     Deciding(Deciding),

@@ -88,7 +88,7 @@ impl Messages {
     }
 
     /// Whether everything that has arrived has been read.
-    pub(crate) fn is_drained(&mut self) -> bool {
+    pub(crate) fn is_drained(&self) -> bool {
         self.reader.buffer().is_empty()
     }
 }

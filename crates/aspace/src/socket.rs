@@ -140,25 +140,21 @@ async fn begin(stream: UnixStream, opening: Opening) -> Result<(Messages, OwnedW
 }
 
 impl Services {
-    async fn run(self, (agent, asked): Opening, inputs: Receiver<Input>, replies: Sender<Reply>) -> Result<(), String> {
+    async fn run(self, (agent, asked): Opening, inputs: Receiver<Input>, replies: Sender<Reply>) -> Result<()> {
         let ops = agent.as_ref().map_or(self.ops.clone(), |agent| self.ops.as_agent(agent));
         match asked {
-            Asked::Fleet(request) => ops.run(request, inputs, replies).await.map_err(|error| error.to_string()),
-            Asked::Mcp(command) => command.run(&self.mcp, inputs, replies).await.map_err(|error| error.to_string()),
-            Asked::Beacon(beacon) => beacon.serve(ops.group(), replies).await.map_err(|error| error.to_string()),
-            Asked::Token(token) => {
-                token.serve(&ops, self.http.as_deref(), agent, replies).await.map_err(|error| error.to_string())
-            }
+            Asked::Fleet(request) => ops.run(request, inputs, replies).await?,
+            Asked::Mcp(command) => command.run(&self.mcp, inputs, replies).await?,
+            Asked::Beacon(beacon) => beacon.serve(ops.group(), replies).await?,
+            Asked::Token(token) => token.serve(&ops, self.http.as_deref(), agent, replies).await?,
             Asked::Doctor(targets) => {
-                let diagnosis = self.doctor.examine(&targets).await.map_err(|error| error.to_string())?;
-                answer(&replies, &diagnosis).await.map_err(|error| error.to_string())
+                let diagnosis = self.doctor.examine(&targets).await?;
+                answer(&replies, &diagnosis).await?;
             }
-            Asked::Backup(home) => crate::backup::serve(&ops, home, replies).await.map_err(|error| error.to_string()),
-            Asked::Cell(command) => command
-                .run(&ops, &self.cell, self.gateway.as_deref(), inputs, replies)
-                .await
-                .map_err(|error| error.to_string()),
+            Asked::Backup(home) => crate::backup::serve(&ops, home, replies).await?,
+            Asked::Cell(command) => command.run(&ops, &self.cell, self.gateway.as_deref(), inputs, replies).await?,
         }
+        Ok(())
     }
 }
 
@@ -188,7 +184,7 @@ async fn attend(services: Services, stream: UnixStream) -> io::Result<()> {
                 biased;
                 Some(batch) = replies.next_batch() => send(&mut writer, batch.into_iter().map(Answer::Reply)).await?,
                 ended = &mut operation => {
-                    let end = Answer::End(ended?);
+                    let end = Answer::End(ended?.map_err(|error| error.to_string()));
                     let last = std::iter::from_fn(|| replies.waiting()).map(Answer::Reply);
                     return send(&mut writer, last.chain([end])).await;
                 }

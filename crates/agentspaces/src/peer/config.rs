@@ -67,7 +67,7 @@ pub(super) const TEMPLATE: &str = r#"# This peer's settings. Options of `aspace 
 # name = "AgentSpaces agent"         # what its card calls it
 "#;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Config {
     pub(super) listen: Option<Vec<String>>,
@@ -79,7 +79,6 @@ pub(super) struct Config {
     pub(super) dispatch: Option<bool>,
     #[serde(skip)]
     pub(super) thin: bool,
-    #[serde(skip_serializing)]
     pub(super) bootstrap: Option<as_bootstrap::Settings>,
     pub(super) security: Option<Security>,
     /// In place of the one in `security`.
@@ -87,21 +86,17 @@ pub(super) struct Config {
     pub(super) profile: Option<Profile>,
     pub(super) spaces: BTreeMap<String, SpaceSettings>,
     pub(super) log: Option<Log>,
-    #[serde(skip_serializing)]
     pub(super) find: Option<Finding>,
-    #[serde(skip_serializing)]
     pub(super) assets: BTreeMap<String, as_connect::sources::Settings>,
     #[cfg(feature = "a2a")]
     pub(super) a2a: Option<as_a2a::Settings>,
     #[cfg(feature = "http")]
-    #[serde(skip_serializing)]
     pub(super) http: Option<as_http::Settings>,
     #[cfg(feature = "mcp")]
-    #[serde(skip_serializing)]
     pub(super) mcp: Option<as_mcp::Settings>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct Log {
     voters: Vec<String>,
@@ -130,14 +125,15 @@ impl Config {
             Fault::Text(cause) => unusable(path)(cause),
             Fault::Variable(cause) => Error::Setting(cause),
         })?;
-        config.security.iter_mut().for_each(|security| security.anchor(path.parent().unwrap_or(path)));
-        config.bootstrap.iter_mut().for_each(|bootstrap| bootstrap.anchor(path.parent().unwrap_or(path)));
-        config.find.iter_mut().for_each(|find| find.anchor(path.parent().unwrap_or(path)));
-        config.assets.values_mut().for_each(|asset| asset.anchor(path.parent().unwrap_or(path)));
+        let folder = path.parent().unwrap_or(path);
+        config.security.iter_mut().for_each(|security| security.anchor(folder));
+        config.bootstrap.iter_mut().for_each(|bootstrap| bootstrap.anchor(folder));
+        config.find.iter_mut().for_each(|find| find.anchor(folder));
+        config.assets.values_mut().for_each(|asset| asset.anchor(folder));
         #[cfg(feature = "a2a")]
-        config.a2a.iter_mut().for_each(|a2a| a2a.anchor(path.parent().unwrap_or(path)));
+        config.a2a.iter_mut().for_each(|a2a| a2a.anchor(folder));
         #[cfg(feature = "http")]
-        config.http.iter_mut().for_each(|http| http.anchor(path.parent().unwrap_or(path)));
+        config.http.iter_mut().for_each(|http| http.anchor(folder));
         Ok(config)
     }
 
