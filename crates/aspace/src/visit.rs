@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use agentspaces::ops::Request;
-use agentspaces::space::SpaceSettings;
 use agentspaces::{Builder, Join, Peer};
 use anyhow::{Result, ensure};
 
@@ -17,13 +16,12 @@ const LOOK: Duration = Duration::from_millis(250);
 
 pub(crate) async fn run(ticket: &str, agent: Option<String>, work: Work) -> Result<()> {
     let working = work.working();
-    let (settings, grace) =
-        (SpaceSettings { auction: working.bid.is_some(), ..Default::default() }, working.options.grace);
-    let mut builder = Peer::builder().environment().dial_only().dispatch(false).thin(!settings.auction);
+    let (bids, grace) = (working.bid.is_some(), working.options.grace);
+    let mut builder = Peer::builder().environment().dial_only().dispatch(false).thin(!bids);
     builder = work.settings.iter().fold(builder, Builder::settings_file);
     builder = ticket.strip_prefix('@').into_iter().fold(builder, Builder::ticket_file);
-    if settings.auction {
-        builder = builder.space(&working.selection.space, settings);
+    if bids {
+        builder = builder.auction(&working.selection.space);
     }
     let peer = builder.join(Join::ticket(up::ticket(ticket)?)).start().await?;
     let ops = agent.map_or(peer.ops().clone(), |agent| peer.ops().as_agent(&agent));

@@ -33,6 +33,7 @@ pub struct Builder {
     log: Option<as_cap_raft::Settings>,
     /// The name and the domain that are given apart from the rest of `[bootstrap]`.
     sought: as_bootstrap::Settings,
+    auctions: Vec<String>,
     config: Config,
 }
 
@@ -159,9 +160,9 @@ impl Builder {
         self
     }
 
-    /// Indexes a top-level field of a space's entries.
-    pub fn index(mut self, space: &str, field: &str) -> Self {
-        self.config.spaces.entry(space.into()).or_default().index.push(field.into());
+    /// Makes one space an [auction](SpaceSettings::auction), and keeps whatever else is set for it.
+    pub fn auction(mut self, space: &str) -> Self {
+        self.auctions.push(space.into());
         self
     }
 
@@ -274,6 +275,9 @@ impl Builder {
             }
             None => Identity::generate(&mut env.rng),
         };
+        for space in self.auctions {
+            config.spaces.entry(space).or_default().auction = true;
+        }
         let embedder = match (self.embedder, &config.find) {
             (None, Some(find)) => find.embedder()?,
             (given, _) => given,

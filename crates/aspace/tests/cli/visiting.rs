@@ -47,3 +47,13 @@ fn a_joining_worker_waits_until_a_member_has_its_result() {
     assert!(patient.succeeds());
     assert_eq!(founder.entries("read s Done"), [1]);
 }
+
+#[test]
+fn a_joining_worker_that_bids_keeps_its_other_settings_for_the_space() {
+    let (founder, visitor) = (Home::new(), Home::new());
+    let _peer = founder.up("");
+    std::fs::write(visitor.file("ticket"), founder.ok("invite")).unwrap();
+    std::fs::write(visitor.file("settings"), "[spaces.s]\nread-only = true").unwrap();
+    let line = "work s Task --produces Done --join @ticket --settings settings --bid 1 --exit-when-idle 1s -- cat";
+    visitor.fails_last(line, "read-only");
+}
