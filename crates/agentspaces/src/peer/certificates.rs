@@ -36,13 +36,17 @@ pub(super) struct Certificates {
 impl Certificates {
     /// Fails unless this peer's own certificate would be accepted.
     pub(super) async fn start(settings: CaSettings, identity: &Identity) -> Result<(Arc<Self>, Tls), Error> {
+        let refresh = duration("refresh", &settings.refresh)?.unwrap_or(REFRESH);
+        if refresh < Duration::from_secs(1) {
+            return Err(failed("`refresh` must be at least 1s"));
+        }
         let authority =
             Arc::new(Authority::new(files::certificates(&settings.roots)?).map_err(unusable(&settings.roots))?);
         let remote = settings.ocsp.is_some() || settings.crls.iter().any(|list| is_url(list));
         let fetcher = remote.then(|| Fetcher::new(&[]).map(Fetcher::allowing_plain)).transpose().map_err(failed)?;
         let responder =
             settings.ocsp.as_deref().zip(fetcher.clone()).map(|(url, it)| Responder::new(url, it, authority.clone()));
-        let (refresh, identity) = (duration("refresh", &settings.refresh)?.unwrap_or(REFRESH), identity.clone());
+        let identity = identity.clone();
         let own = Arc::new(Self { authority, settings, refresh, identity, fetcher, responder, local: OnceLock::new() });
         own.load_lists().await?;
         let tls = Tls::new(own.load_own().await?).map_err(unusable(&own.settings.key))?;

@@ -85,7 +85,7 @@ pub struct CaSettings {
     pub crls: Vec<String>,
     /// The URL of its OCSP responder.
     pub ocsp: Option<String>,
-    /// How often the files, the lists and the responder are consulted, such as `1m`.
+    /// How often the files, the lists and the responder are consulted: `1m` by default, and at least `1s`.
     pub refresh: Option<String>,
 }
 

@@ -73,3 +73,9 @@ fn bash_completes_commands() {
     std::fs::write(home.file("script"), script).unwrap();
     assert_eq!(Command::new("bash").arg(home.file("script")).output().unwrap().stdout, b"restore\n");
 }
+
+#[test]
+fn an_authority_cannot_be_consulted_without_a_pause() {
+    let settings = "[security.ca]\nroots = 'roots'\ncertificate = 'own'\nkey = 'key'\nrefresh = '0s'";
+    Home::with(settings).fails("up", "`refresh` must be at least 1s");
+}
