@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use agentspaces::space::{DeadLetter, Entry, is_own_type};
 use serde::Deserialize;
 
 use crate::printable;
@@ -93,7 +94,7 @@ impl fmt::Display for Status {
         let mut types = Vec::new();
         for space in &self.spaces {
             let name = if space.ordered { format!("{} (ordered)", space.name) } else { space.name.clone() };
-            for (schema, counts) in &space.types {
+            for (schema, counts) in space.types.iter().filter(|(schema, _)| is_shown(schema)) {
                 let counts = COLUMNS.map(|column| counts.get(column).unwrap_or(&0).to_string());
                 types.push([name.clone(), schema.clone()].into_iter().chain(counts).collect());
             }
@@ -112,6 +113,11 @@ impl fmt::Display for Status {
             self.dropped.iter().map(|(cause, count)| vec![cause.clone(), count.to_string()]).collect(),
         )
     }
+}
+
+/// The fabric's own records, such as attempts, would read as work that waits. Dead letters do wait, for a person.
+fn is_shown(schema: &str) -> bool {
+    !is_own_type(schema) || schema == DeadLetter::SCHEMA
 }
 
 fn table(f: &mut fmt::Formatter<'_>, headings: &[&str], rows: Vec<Vec<String>>) -> fmt::Result {

@@ -213,3 +213,18 @@ fn a_result_lasts_as_long_as_its_worker_says() {
     home.ok("work s Task --produces Done --max-tasks 1 -- cat");
     eventually(|| home.entries("read s Done") == [2]);
 }
+
+#[test]
+fn status_shows_dead_letters_and_no_other_record_of_the_fabrics() {
+    let home = Home::new();
+    let _peer = home.up("");
+    home.feed("write s Task", "65\n1\n");
+    let _worker = home.spawn("work s Task --produces Done --backoff 1h -- exit $(cat)");
+    let types = ["aspace.DeadLetter#v1", "aspace.Attempt#v1"];
+    eventually(|| {
+        let status = home.ok("status --json");
+        types.iter().all(|schema| status.contains(schema))
+    });
+    let table = home.ok("status");
+    assert_eq!(types.map(|schema| table.contains(schema)), [true, false], "{table}");
+}
