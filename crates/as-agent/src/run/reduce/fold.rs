@@ -37,6 +37,10 @@ impl Fold {
         self.setbacks.remove(&element);
     }
 
+    pub(super) fn elements(&self) -> Vec<EntryId> {
+        self.elements.iter().copied().collect()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.elements.is_empty()
     }

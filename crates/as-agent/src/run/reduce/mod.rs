@@ -21,12 +21,12 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use self::fold::Fold;
 use self::step::{Step, last_step};
 use super::Runner;
-use super::feed::feed;
+use super::feed::{RESCAN, feed};
 use super::pool::{Cue, Seen};
 use crate::handler::Run;
 use crate::inject::About;
@@ -75,10 +75,15 @@ impl<T: Serialize + DeserializeOwned + Send + 'static, E: DeserializeOwned + Sen
         let tokens = self.tokens().map(|template| {
             feed(&self.runner.results, template).map_ok(|(_, token)| token.tags.get(KEY_TAG).cloned()).boxed()
         });
+        let sweeps = stream::unfold(self.clone(), |reducer| async move {
+            sleep(RESCAN).await;
+            reducer.sweep().await;
+            Some((Ok(None), reducer))
+        });
         let elements = feed(self.runner.space(), self.runner.options.filter.narrow(self.element.template.clone())?);
         let elements = elements.and_then(move |(kind, element)| ready(self.note(kind, &element))).boxed();
         let cue = |name| Cue { name, until: Millis::MAX, payload: () };
-        let names = stream::select_all(tokens.into_iter().chain([elements]));
+        let names = stream::select_all(tokens.into_iter().chain([elements, sweeps.boxed()]));
         Ok(names.err_into().try_filter_map(move |name| ready(Ok(name.map(cue)))))
     }
 
@@ -203,6 +208,18 @@ impl<T: Serialize + DeserializeOwned + Send + 'static, E: DeserializeOwned + Sen
         let fold = folds.get_mut(name).filter(|fold| fold.head() == known).ok_or(Failure::Defer)?;
         fold.advance(base.map(|(id, _)| id), steps.into_iter().rev(), last.map(|(id, _)| id));
         Ok(())
+    }
+
+    /// Forgets the elements that their space no longer knows. One that a worker has completed ends with no event.
+    async fn sweep(&self) {
+        let known: Vec<_> = self.folds.lock().iter().map(|(name, fold)| (name.clone(), fold.elements())).collect();
+        for (name, elements) in known {
+            for element in elements {
+                if matches!(self.runner.space().inspect(element).await, Ok(None)) {
+                    self.forget(&name, element);
+                }
+            }
+        }
     }
 
     fn forget(&self, name: &str, element: EntryId) {
