@@ -20,68 +20,101 @@ use crate::parts::{PartOptions, Shape};
 use crate::run::{self, Gathered, Runner};
 use crate::{Action, Agent, Call, Contribution, Error, Failure, Motion, Next, Part};
 
-/// An agent without its handlers. Its fields, and its bindings', mean what the builders' methods of those names do.
+/// An agent without its handlers.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct Outline {
+    /// Its name. Those of one name on several peers share their work.
     pub name: String,
+    /// What its card says of it.
     pub description: String,
+    /// The goals on its card.
     pub goals: Vec<String>,
+    /// The space of the bindings that name none.
     pub space: Option<String>,
     /// The JSON Schema, as text, of each type that has one.
     pub schemas: BTreeMap<String, String>,
+    /// What it does.
     pub bindings: Vec<BindingOutline>,
 }
 
 /// One binding. What means nothing to its kind is passed over.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct BindingOutline {
+    /// What starts it.
     pub kind: Kind,
+    /// Its name, which no other binding of its agent has.
     pub name: String,
+    /// What the agent's card says of it.
     pub description: String,
     /// The type of its cues, or of each of a join's parts.
     pub consumes: Vec<PartOutline>,
     /// The types that it may write. For a reduce, that is its accumulator's.
     pub produces: Vec<String>,
+    /// The space that its cues are in.
     pub space: Option<String>,
+    /// The space that its entries go to, if that is another.
     pub results: Option<String>,
+    /// How long those last, if not seven days.
     pub result_lease: Option<Duration>,
+    /// The space that its motions go to, if that is not where its entries do.
     pub vote: Option<String>,
+    /// Its jobs, attempts, lease and the like.
     pub work: WorkOptions,
+    /// The tags that its cues need, each `key=value` or `key`.
     pub tags: Vec<String>,
+    /// The clauses that their fields must satisfy, such as `size>=3`.
     pub filters: Vec<String>,
+    /// The top-level field that holds an entry's key.
     pub key: Option<String>,
+    /// Or the tag that does.
     pub key_tag: Option<String>,
+    /// Refuses to run unless the log decides its takes, which costs a commit for each claim, renewal and completion.
     pub ordered: bool,
     /// The name of an [`EventKind`], in lower case.
     pub on: Option<String>,
+    /// How the names of its proposals or aggregates start.
     pub prefix: String,
+    /// The answers to choose among. With none, they are `yes` and `no`.
     pub options: Vec<String>,
+    /// How many voters decide.
     pub quorum: Option<u32>,
+    /// Waits for the final decision, which costs a commit of the log.
     pub finally: bool,
+    /// Also counts voters whose peers have gone.
     pub absent: bool,
+    /// Has a join fire once for each key on this peer, rather than once in the whole group.
     pub local: bool,
+    /// How long a join waits, once a key has its parts, for those that it can do without.
     pub settle: Duration,
+    /// How to read the aggregates that this peer has not reported to, if not as averages.
     pub function: Option<Function>,
+    /// How many steady rounds settle an estimate, if not 8.
     pub ticks: Option<u32>,
+    /// How far a steady estimate may move in one, if not by a thousandth.
     pub tolerance: Option<f64>,
 }
 
 /// A type that a binding consumes. Only a join heeds more than its `schema`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct PartOutline {
+    /// The type's name.
     pub schema: String,
+    /// The space that it is in, if that is not its binding's.
     pub space: Option<String>,
+    /// The top-level field that holds its key.
     pub key: Option<String>,
+    /// Or the tag that does.
     pub key_tag: Option<String>,
+    /// The tags that it needs, each `key=value` or `key`.
     pub tags: Vec<String>,
+    /// The clauses that its fields must satisfy.
     pub filters: Vec<String>,
+    /// How many to wait for, if not one.
     pub at_least: Option<usize>,
+    /// The field of an earlier part that says how many to wait for.
     pub counted_by: Option<String>,
 }
 
