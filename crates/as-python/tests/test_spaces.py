@@ -289,3 +289,10 @@ def test_peers_meet_in_a_text_founded_group(tmp_path):
     with Peer(tmp_path, founding="demo") as first, Peer(founding="demo", seeds=first.listening) as second:
         first.space("s").write(Number(1))
         assert values(second.space("s").read(Number, at_least=1)) == [1]
+
+
+def test_a_ticket_in_a_file_takes_seeds(tmp_path):
+    with Peer() as founder:
+        (tmp_path / "ticket").write_text(founder.invite())
+        with Peer(join=f"@{tmp_path}/ticket", seeds=founder.listening) as member:
+            assert member.group == founder.group

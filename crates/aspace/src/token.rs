@@ -9,8 +9,8 @@ use agentspaces::ops::queue::Sender;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::parsers::positive;
 use crate::messages::Asked;
+use crate::parsers::positive;
 use crate::socket::{Caller, answer};
 use crate::{client, trust};
 
