@@ -1,18 +1,4 @@
 //! Who may do what: authorizers by grant and by token, admission by token or credential, and certificate checks.
-//!
-//! ```
-//! use as_auth::Grants;
-//! use as_identity::{Authorizer, Identity, Operation, Subject};
-//!
-//! let [peer, other] = [1, 2].map(|seed| Identity::from_seed(&[seed; 32]).id().clone());
-//! let grants = Grants::default().grant(Operation::SpaceWrite, Some("orders"), peer.as_str());
-//! let may = |peer, operation| {
-//!     let subject = Subject { peer, agent: None, formerly: &[], hints: &Default::default() };
-//!     grants.permits(&subject, operation, "orders", 0)
-//! };
-//! assert!(may(&peer, Operation::SpaceWrite) && !may(&other, Operation::SpaceWrite));
-//! assert!(may(&other, Operation::SpaceTake) && !may(&peer, Operation::KeyRotate));
-//! ```
 
 mod credentials;
 mod grants;

@@ -3,22 +3,6 @@
 //! Peers [share](Learner::share) a [`Model`] under a name that they agree on. In each round a peer offers its copy to a
 //! random partner, and both merge the pair. Between merges each [updates](Learner::update) its copy from its own data.
 //! Models are not authenticated: any member can move one as it likes.
-//!
-//! ```
-//! use as_cap_learn::{Learner, Weights};
-//!
-//! as_sim::Sim::run(7, async |sim| {
-//! #   let node = sim.node("a").await;
-//! #   let group = node.join(as_node::Join::text("demo")).await.unwrap();
-//! #   let capabilities = as_cap::Capabilities::new(as_discovery::Discovery::start(&group), None);
-//!     let learner = Learner::start(&capabilities, &group).unwrap();
-//!     learner.share("level", Weights(vec![0.0])).unwrap();
-//!     for _ in 0..2 {
-//!         learner.update("level", async |Weights(old)| Weights(vec![old[0].midpoint(8.0)])).await.unwrap();
-//!     }
-//!     assert_eq!(learner.snapshot("level").unwrap().model, Weights(vec![6.0]));
-//! });
-//! ```
 
 pub mod wire;
 

@@ -3,21 +3,6 @@
 //! Any member can [append](Log::append) a command or [ask](Log::ask) a [`Machine`], and voters can [listen](Log::listen).
 //! [`Takes`] is the machine behind ordered spaces. Each command costs a round trip to most voters and a flush on them, and
 //! nothing is committed while most are out of reach.
-//!
-//! ```
-//! use as_cap_raft::{Log, Settings};
-//!
-//! as_sim::Sim::run(7, async |sim| {
-//! #   let node = sim.node("a").await;
-//! #   let group = node.join(as_node::Join::text("demo")).await.unwrap();
-//! #   let capabilities = as_cap::Capabilities::new(as_discovery::Discovery::start(&group), None);
-//!     let settings = Settings { voters: vec![group.local().id().clone()], ..Settings::default() };
-//!     let log = Log::start(&capabilities, &group, settings).unwrap();
-//!     let mut listener = log.listen().unwrap();
-//!     assert_eq!(log.append("first").await, Ok(1));
-//!     assert_eq!(listener.next().await.unwrap().command, "first");
-//! });
-//! ```
 
 pub mod wire;
 

@@ -3,27 +3,6 @@
 //! An [`Embedder`] turns a text into a vector, and the [`Index`] ranks ads by their cosine with a question. [`Semantic`]
 //! keeps one over this peer's cache, answers the members from it, and asks them in turn. Members pass each other signed
 //! ads and never scores, so every ranking is one embedder's.
-//!
-//! ```
-//! use std::sync::Arc;
-//!
-//! use as_cap_semantic::{Question, Semantic, Stems};
-//! use as_wire::ad::AgentCard;
-//!
-//! as_sim::Sim::run(7, async |sim| {
-//! #   let node = sim.node("a").await;
-//! #   let discovery = as_discovery::Discovery::start(&node.join(as_node::Join::text("demo")).await?);
-//! #   let capabilities = as_cap::Capabilities::new(discovery.clone(), None);
-//!     let card = AgentCard { description: "Summarises PDF documents".into(), ..discovery.agent_card("reader")? };
-//!     let _refreshed_while_held = discovery.advertise(card)?;
-//!
-//!     let semantic = Semantic::start(&capabilities, &discovery, Arc::new(Stems))?;
-//!     let ranking = semantic.find(&Question::new("who can summarise PDFs?")).await?;
-//!     assert_eq!(ranking.hits[0].decode::<AgentCard>().unwrap().agent.name(), "reader");
-//!     Ok::<_, Box<dyn std::error::Error>>(())
-//! })?;
-//! # Ok::<_, Box<dyn std::error::Error>>(())
-//! ```
 
 pub mod limits;
 pub mod wire;

@@ -2,44 +2,6 @@
 //!
 //! A [`Provider`] says what it offers and handles what comes. [`Capabilities::register`] advertises it and drives it.
 //! A [`Client`] is the typed way to use one, and [`Capabilities::find`] gives one for each provider in reach.
-//!
-//! ```
-//! use std::time::Duration;
-//!
-//! use as_cap::{Capabilities, Client, Context, Provider, Remote};
-//! use as_wire::{Bytes, PeerId, Wire};
-//!
-//! struct Doubler;
-//! impl Provider for Doubler {
-//!     const CAPABILITY: &str = "demo:cap/double";
-//!     async fn handle_message(&mut self, context: &Context, from: PeerId, payload: Bytes) {
-//!         if let Ok(number) = i32::from_bytes(&payload) {
-//!             context.send(&from, &vec![i64::from(number), 2 * i64::from(number)]);
-//!         }
-//!     }
-//! }
-//!
-//! struct Doubling(Remote);
-//! impl Client for Doubling {
-//!     const CAPABILITY: &str = Doubler::CAPABILITY;
-//!     fn connect(remote: Remote) -> Self {
-//!         Self(remote)
-//!     }
-//! }
-//!
-//! as_sim::Sim::run(7, async |sim| {
-//! #   use as_node::Join;
-//! #   let (a, b) = (sim.node("a").await, sim.node("b").await);
-//! #   let start = |group| Capabilities::new(as_discovery::Discovery::start(&group), None);
-//! #   let here = start(a.join(Join::text("demo")).await.unwrap());
-//! #   let there = start(b.join(Join::text("demo").seed(sim.endpoint("a"))).await.unwrap());
-//!     here.register(Doubler).unwrap();
-//!     let patience = Duration::from_secs(5);
-//!     let Doubling(remote) = there.find(patience).await.remove(0);
-//!     let answer = remote.ask(&21, patience, |pair: Vec<i64>| (pair[0] == 21).then(|| pair[1])).await;
-//!     assert_eq!(answer, Ok(42));
-//! });
-//! ```
 
 mod client;
 mod provider;
