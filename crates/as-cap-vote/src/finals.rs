@@ -42,8 +42,7 @@ impl Finals {
     async fn decide(&self, request: &Request) -> Result<Option<Decision>, Error> {
         let (group, electorate) =
             (self.discovery.group(), if request.absent { Electorate::Anyone } else { Electorate::Present });
-        let (discovery, space) = (self.discovery.clone(), self.spaces.open(&request.space)?);
-        let votes = Votes { discovery, space, electorate, cards: Arc::default(), trace: None };
+        let votes = Votes::counting(&self.discovery, self.spaces.open(&request.space)?).among(electorate);
         let Some(proposal) = votes.find(&request.proposal).await? else { return Ok(None) };
         let tally = votes.count(proposal.entry).await?;
         // A decision must not rest on fewer ballots than its asker has seen.

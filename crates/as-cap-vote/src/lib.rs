@@ -7,24 +7,25 @@
 #[cfg(feature = "final")]
 mod finals;
 mod poll;
+mod provider;
 mod tally;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use as_cap::{Capabilities, Offer, Provider};
-use as_discovery::{Advertised, Discovery};
+use as_cap::Capabilities;
+use as_discovery::Discovery;
 use as_identity::Operation;
 use as_space::{Draft, Entry, Found, Space, Template, Trace, Written};
-use as_wire::AgentId;
 use as_wire::ad::AgentCard;
-use parking_lot::Mutex;
+use as_wire::{AgentId, Millis};
 use tokio::time::timeout;
 
 #[cfg(feature = "final")]
 pub use self::finals::Finals;
 pub use self::poll::Poll;
+use self::provider::{Cards, Offered};
 pub use self::tally::{Ballot, Cast, Granularity, Proposal, Tally};
 
 /// The capability's type.
@@ -41,8 +42,7 @@ pub struct Votes {
     space: Space,
     electorate: Electorate,
     trace: Option<Trace>,
-    /// The cards that keep this peer's voters in the electorate.
-    cards: Arc<Mutex<BTreeMap<AgentId, Advertised>>>,
+    cards: Arc<Cards>,
 }
 
 /// Whose ballots count, of those whom the authorizer permits.
@@ -89,8 +89,6 @@ pub enum Error {
     Space(#[from] as_space::Error),
 }
 
-struct Offered(String);
-
 impl Votes {
     /// For counting only. It offers no capability, and leaves nothing running.
     pub fn counting(discovery: &Discovery, space: Space) -> Self {
@@ -101,15 +99,17 @@ impl Votes {
     /// Offers votes in `space`, and puts back in the electorate those of this peer's agents that have voted there.
     /// Call it once for a space.
     pub async fn start(capabilities: &Capabilities, discovery: &Discovery, space: Space) -> Result<Self, Error> {
-        let (electorate, cards, trace) = Default::default();
-        let votes = Self { discovery: discovery.clone(), space, electorate, cards, trace };
-        let ballots = votes.space.read_all(&Template::<Ballot>::new(), usize::MAX).await?.into_iter();
-        let own: BTreeSet<_> =
-            ballots.map(|it| it.issuer).filter(|it| it.peer() == *discovery.group().local().id()).collect();
-        for agent in &own {
-            votes.enrol(agent).await?;
+        let (votes, mut own) = (Self::counting(discovery, space), BTreeMap::<AgentId, Millis>::new());
+        for ballot in votes.space.read_all(&Template::<Ballot>::new(), usize::MAX).await? {
+            if ballot.issuer.peer() == *discovery.group().local().id() {
+                let until = own.entry(ballot.issuer).or_default();
+                *until = ballot.expires.max(*until);
+            }
         }
-        capabilities.register(Offered(votes.space.name().into()))?;
+        for (agent, until) in own {
+            votes.enrol(&agent, until).await?;
+        }
+        capabilities.register(Offered { space: votes.space.name().into(), cards: Arc::downgrade(&votes.cards) })?;
         Ok(votes)
     }
 
@@ -166,7 +166,7 @@ impl Votes {
             space.write_draft(draft.listed(&ballots_of(id))?).await?;
         }
         match earlier().await? {
-            Some((voter, chosen)) if chosen == option => self.enrol(&voter).await,
+            Some((voter, chosen)) if chosen == option => self.enrol(&voter, proposal.expires).await,
             Some((voter, chosen)) => Err(Error::Voted(voter, chosen)),
             None => Err(Error::Unknown(id.into())),
         }
@@ -255,30 +255,17 @@ impl Votes {
         })
     }
 
-    /// Keeps the agent's card fresh: the one that it has, or else a blank one.
-    async fn enrol(&self, agent: &AgentId) -> Result<(), Error> {
-        if !self.cards.lock().contains_key(agent) {
-            let known = self.discovery.find(|card: &AgentCard| card.agent == *agent).await.pop();
+    /// Keeps the agent's card fresh until then: the one that it has, or else a blank one.
+    async fn enrol(&self, agent: &AgentId, until: Millis) -> Result<(), Error> {
+        let known = self.discovery.find(|card: &AgentCard| card.agent == *agent).await.pop();
+        let mut cards = self.cards.lock();
+        if let Some((_, kept)) = cards.get_mut(agent) {
+            *kept = until.max(*kept);
+        } else {
             let card = known.map_or_else(|| self.discovery.agent_card(agent.name()), Ok)?;
-            self.cards.lock().insert(agent.clone(), self.discovery.advertise(card)?);
+            cards.insert(agent.clone(), (self.discovery.advertise(card)?, until));
         }
         Ok(())
-    }
-}
-
-impl Provider for Offered {
-    const CAPABILITY: &str = CAPABILITY;
-
-    fn space(&self) -> Option<String> {
-        Some(self.0.clone())
-    }
-
-    fn offer(&self) -> Option<Offer> {
-        Some(Offer { parameters: [("modes".into(), "QUORUM,MAJORITY_GOSSIP".into())].into(), ..Offer::default() })
-    }
-
-    fn period(&self) -> Option<Duration> {
-        None
     }
 }
 

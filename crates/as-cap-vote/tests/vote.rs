@@ -14,6 +14,7 @@ use as_identity::revocation::Reason;
 use as_node::{Group, Join, Node, Rules};
 use as_sim::Sim;
 use as_space::{Draft, Settings, Space, Spaces, Template};
+use as_wire::ad::AgentCard;
 use tokio::time::{sleep, timeout};
 
 const MINUTE: Duration = Duration::from_mins(1);
@@ -22,6 +23,7 @@ const DAY: Duration = Duration::from_hours(24);
 struct Peer {
     _node: Node,
     group: Group,
+    discovery: Discovery,
     capabilities: Capabilities,
     space: Space,
     votes: Votes,
@@ -49,7 +51,7 @@ impl Peer {
         let votes = Votes::start(&capabilities, &discovery, space.clone()).await.unwrap();
         let log = Log::start(&capabilities, &group, as_cap_raft::Settings { voters, machines, ..Default::default() })
             .unwrap();
-        Self { _node: node, group, capabilities, space, votes, log }
+        Self { _node: node, group, discovery, capabilities, space, votes, log }
     }
 
     /// Writes a ballot as a peer might that does not keep the rules.
@@ -169,6 +171,24 @@ fn a_voter_leaves_the_electorate_with_its_card_and_is_back_after_a_restart() {
         assert!(winner().await.is_none() && a.count().await.2.is_some());
         let _b = Peer::start(sim, "b", None).await;
         assert!(winner().await.is_some());
+    });
+}
+
+#[test]
+fn a_voters_card_ends_with_the_last_of_its_ballots() {
+    Sim::run(7, async |sim| {
+        let [a, b, c] = hall(sim, 1, None).await;
+        a.votes.propose(&Proposal { id: "brief".into(), ..proposal(1) }, 10 * MINUTE).await.unwrap();
+        sleep(MINUTE).await;
+        for (peer, id) in [(&b, "brief"), (&c, "p"), (&c, "brief")] {
+            peer.votes.cast(id, "yes").await.unwrap();
+        }
+        let has_card =
+            async |peer: &Peer| !a.discovery.find(|it: &AgentCard| it.agent == *peer.space.agent()).await.is_empty();
+        sleep(MINUTE).await;
+        assert_eq!((has_card(&b).await, has_card(&c).await), (true, true));
+        sleep(35 * MINUTE).await;
+        assert_eq!((has_card(&b).await, has_card(&c).await), (false, true));
     });
 }
 
