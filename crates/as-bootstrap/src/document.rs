@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::io;
 
 use as_identity::{Identity, owns, verify};
 use as_wire::{PeerId, compare_text};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
+use serde_json::ser::{CharEscape, CompactFormatter, Formatter};
 
 use crate::Error;
 
@@ -20,48 +22,62 @@ pub const MAX_BYTES: usize = 64 << 10;
 pub const VERSION: i32 = 1;
 
 /// A beacon document, with each member as it is written.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Document {
     /// Its [`VERSION`].
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub v: Option<i32>,
     /// The id of the peer that serves it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub issuer: Option<String>,
     /// That peer's key, in base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub issuer_key: Option<String>,
     /// When it was made.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub issued: Option<String>,
     /// For how many seconds a reader may go by it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<i64>,
     /// The groups.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<Listing>>,
     /// The issuer's signature over the rest, in base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
 }
 
 /// One group in a [`Document`].
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Listing {
     /// Its name.
     pub name: String,
     /// Its id, as `aspace://ID`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// Its signed founding, in base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub founding: Option<String>,
     /// Where members listen.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub seeds: Option<Vec<Seed>>,
     /// The wire's hints that members offer.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "sorted")]
     pub wire: Option<BTreeMap<String, Option<i32>>>,
     /// Its multicast address.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub multicast: Option<String>,
     /// Whatever else its beacon says.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "sorted")]
     pub parameters: Option<BTreeMap<String, Option<String>>>,
     /// A public delegation, in base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub invite: Option<String>,
 }
 
 /// One address in a [`Listing`].
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Seed {
     /// The scheme.
@@ -72,14 +88,8 @@ pub struct Seed {
     pub priority: i32,
 }
 
-/// A value to write, with its members in order.
-enum Json<'a> {
-    Null,
-    Number(i64),
-    Text(&'a str),
-    List(Vec<Self>),
-    Object(Vec<(&'a str, Self)>),
-}
+/// Compact JSON whose escapes are in upper case.
+struct Canonical;
 
 impl Document {
     /// Reads a document, and gives its signer if it has one. A signed one must be genuine, and in canonical form.
@@ -116,7 +126,10 @@ impl Document {
 
     /// Its canonical form.
     pub fn to_json(&self) -> String {
-        self.write(self.signature.as_deref())
+        let mut json = Vec::new();
+        let written = self.serialize(&mut serde_json::Serializer::with_formatter(&mut json, Canonical));
+        written.expect("every key is text");
+        String::from_utf8(json).expect("JSON is text")
     }
 
     fn signer(&self) -> Option<PeerId> {
@@ -128,7 +141,8 @@ impl Document {
 
     /// Unlike the served form, it escapes the characters past U+FFFF.
     fn signed_text(&self) -> String {
-        self.write(None).chars().fold(String::new(), |mut text, c| {
+        let unsigned = Self { signature: None, ..self.clone() };
+        unsigned.to_json().chars().fold(String::new(), |mut text, c| {
             match c.encode_utf16(&mut [0; 2]) {
                 [high, low] => _ = write!(text, "\\u{high:04X}\\u{low:04X}"),
                 _ => text.push(c),
@@ -136,91 +150,15 @@ impl Document {
             text
         })
     }
-
-    fn write(&self, signature: Option<&str>) -> String {
-        let mut out = String::new();
-        let members = [
-            ("v", number(self.v)),
-            ("issuer", text(&self.issuer)),
-            ("issuerKey", text(&self.issuer_key)),
-            ("issued", text(&self.issued)),
-            ("ttl", number(self.ttl)),
-            ("groups", list(&self.groups, Listing::json)),
-            ("signature", signature.map_or(Json::Null, Json::Text)),
-        ];
-        without_nulls(members).write(&mut out);
-        out
-    }
 }
 
-impl Listing {
-    fn json(&self) -> Json<'_> {
-        without_nulls([
-            ("name", Json::Text(&self.name)),
-            ("id", text(&self.id)),
-            ("founding", text(&self.founding)),
-            ("seeds", list(&self.seeds, Seed::json)),
-            ("wire", sorted(&self.wire, |value| number(*value))),
-            ("multicast", text(&self.multicast)),
-            ("parameters", sorted(&self.parameters, text)),
-            ("invite", text(&self.invite)),
-        ])
-    }
-}
-
-impl Seed {
-    fn json(&self) -> Json<'_> {
-        let priority = Json::Number(self.priority.into());
-        Json::Object(vec![
-            ("transport", text(&self.transport)),
-            ("address", text(&self.address)),
-            ("priority", priority),
-        ])
-    }
-}
-
-impl Json<'_> {
-    fn write(&self, out: &mut String) {
-        match self {
-            Self::Null => out.push_str("null"),
-            Self::Number(number) => out.push_str(&number.to_string()),
-            Self::Text(text) => quote(text, out),
-            Self::List(items) => {
-                out.push('[');
-                for (position, item) in items.iter().enumerate() {
-                    out.extend((position > 0).then_some(','));
-                    item.write(out);
-                }
-                out.push(']');
-            }
-            Self::Object(members) => {
-                out.push('{');
-                for (position, (name, value)) in members.iter().enumerate() {
-                    out.extend((position > 0).then_some(','));
-                    quote(name, out);
-                    out.push(':');
-                    value.write(out);
-                }
-                out.push('}');
-            }
+impl Formatter for Canonical {
+    fn write_char_escape<W: ?Sized + io::Write>(&mut self, writer: &mut W, escape: CharEscape) -> io::Result<()> {
+        match escape {
+            CharEscape::AsciiControl(byte) => write!(writer, "\\u{byte:04X}"),
+            other => CompactFormatter.write_char_escape(writer, other),
         }
     }
-}
-
-/// serde_json would write its escapes in lower case.
-fn quote(text: &str, out: &mut String) {
-    out.push('"');
-    for c in text.chars() {
-        match c {
-            '"' | '\\' => out.extend(['\\', c]),
-            '\t' | '\n' | '\r' => out.extend(c.escape_default()),
-            '\u{8}' => out.push_str("\\b"),
-            '\u{c}' => out.push_str("\\f"),
-            ..' ' => _ = write!(out, "\\u{:04X}", u32::from(c)),
-            _ => out.push(c),
-        }
-    }
-    out.push('"');
 }
 
 /// serde would also fill a struct from an array.
@@ -229,25 +167,9 @@ fn has_objects(document: &Value) -> bool {
     document.is_object() && all(&document["groups"], &|it| it.is_object() && all(&it["seeds"], &Value::is_object))
 }
 
-fn text(text: &Option<String>) -> Json<'_> {
-    text.as_deref().map_or(Json::Null, Json::Text)
-}
-
-fn number(number: Option<impl Into<i64>>) -> Json<'static> {
-    number.map_or(Json::Null, |number| Json::Number(number.into()))
-}
-
-fn list<'a, T>(items: &'a Option<Vec<T>>, json: impl Fn(&'a T) -> Json<'a>) -> Json<'a> {
-    items.as_ref().map_or(Json::Null, |items| Json::List(items.iter().map(json).collect()))
-}
-
-fn sorted<'a, T>(map: &'a Option<BTreeMap<String, T>>, json: impl Fn(&'a T) -> Json<'a>) -> Json<'a> {
-    let Some(map) = map else { return Json::Null };
-    let mut members: Vec<_> = map.iter().map(|(name, value)| (name.as_str(), json(value))).collect();
+/// Writes a map in wire 3's order of text.
+fn sorted<T: Serialize, S: Serializer>(map: &Option<BTreeMap<String, T>>, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut members: Vec<_> = map.iter().flatten().collect();
     members.sort_by(|a, b| compare_text(a.0, b.0));
-    Json::Object(members)
-}
-
-fn without_nulls<'a>(members: impl IntoIterator<Item = (&'a str, Json<'a>)>) -> Json<'a> {
-    Json::Object(members.into_iter().filter(|(_, value)| !matches!(value, Json::Null)).collect())
+    serializer.collect_map(members)
 }
