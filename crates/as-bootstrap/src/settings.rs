@@ -18,6 +18,7 @@ use crate::locators::{
     Web,
 };
 use crate::search::Pace;
+use crate::text::{parse_id, read_file};
 use crate::{Error, Locator};
 
 /// The environment variable that names the network's domain.
@@ -200,8 +201,7 @@ impl Settings {
 
     fn signer(&self) -> Result<Option<PeerId>, Error> {
         let read = |id: &String| {
-            let peer = as_wire::parse_multibase(id).and_then(|_| id.parse().ok());
-            peer.ok_or_else(|| setting("`beacon-peer` is not a peer's id; `aspace id` on the beacon prints it"))
+            parse_id::<PeerId>(id).ok_or_else(|| setting("`beacon-peer` is not a peer's id; `aspace id` on the beacon prints it"))
         };
         self.beacon_peer.as_ref().map(read).transpose()
     }
@@ -214,8 +214,7 @@ pub(crate) fn https(url: &str) -> Result<as_fetch::Url, Error> {
 }
 
 pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let text = std::fs::read_to_string(path).map_err(Error::file(path))?;
-    let found = CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes()).collect();
+    let found = CertificateDer::pem_slice_iter(read_file(path)?.as_bytes()).collect();
     Result::ok(found)
         .filter(|found: &Vec<_>| !found.is_empty())
         .ok_or("it holds no certificate in PEM")

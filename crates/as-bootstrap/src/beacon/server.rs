@@ -28,6 +28,7 @@ use super::{Beacon, TTL};
 use crate::Error;
 use crate::document::PATH;
 use crate::settings::{certificates, https};
+use crate::text::read_file;
 
 /// Past this many the oldest connection makes way, so idle callers keep nobody out.
 const MAX_CONNECTIONS: usize = 256;
@@ -181,8 +182,7 @@ fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, Error> {
     if std::fs::metadata(key).is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o007 != 0) {
         return Err(Error::file(key)("it holds a key, and every user can open it; run `chmod 600` on it"));
     }
-    let text = std::fs::read_to_string(key).map_err(Error::file(key))?;
-    let secret = PrivateKeyDer::from_pem_slice(text.trim_start_matches('\u{feff}').as_bytes());
+    let secret = PrivateKeyDer::from_pem_slice(read_file(key)?.as_bytes());
     let secret = secret.map_err(|_| Error::file(key)("it holds no key in PEM"))?;
     let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
     let builder = builder.with_safe_default_protocol_versions().map_err(Error::file(certificate))?;

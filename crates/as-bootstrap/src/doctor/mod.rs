@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use self::probe::Probe;
 use crate::locators::{MULTICAST, SEALED_MULTICAST};
+use crate::text::parse_id;
 use crate::{Chain, Error, Query};
 
 /// How many addresses are tried when none is named.
@@ -210,7 +211,7 @@ impl Doctor {
         if let Ok(endpoint) = target.parse() {
             return Ok(self.try_contacts(case, vec![Contact::seed(endpoint)]).await);
         }
-        let peer: PeerId = as_wire::parse_multibase(target).and_then(|_| target.parse().ok()).ok_or_else(|| {
+        let peer: PeerId = parse_id(target).ok_or_else(|| {
             Error::Setting(format!("`{target}` is neither a peer's id nor an address like tls://host:7460"))
         })?;
         let contacts = case.contacts().filter(|contact| contact.peer.as_ref() == Some(&peer)).collect();

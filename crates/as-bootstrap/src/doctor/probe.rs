@@ -131,8 +131,8 @@ impl<'a> Probe<'a> {
                 format!("it is {peer}, not {expected}; that member has moved or been replaced")
             }
             (None, _) if must_attest => {
-                "its certificate is not one that this peer trusts; check that both have the same \
-                                         authority, or none, and that it is neither expired nor revoked"
+                "its certificate is not one that this peer trusts; check that both have the same authority, or none, \
+                 and that it is neither expired nor revoked"
                     .into()
             }
             (attested, _) => {

@@ -11,6 +11,7 @@ use as_wire::ad::Endpoint;
 pub(crate) use self::documents::{File, Url, Web};
 pub(crate) use self::multicast::Multicast;
 pub(crate) use self::records::{Records, Shape};
+use crate::text::parse_id;
 use crate::{Answer, Error, Locator, Query};
 
 pub(crate) const SEEDS: &str = "seeds";
@@ -40,6 +41,5 @@ impl Locator for Seeds {
 }
 
 fn group_id(text: &str) -> Option<GroupId> {
-    let id = text.strip_prefix(ID_PREFIX).unwrap_or(text);
-    as_wire::parse_multibase(id).and_then(|_| id.parse().ok())
+    parse_id(text.strip_prefix(ID_PREFIX).unwrap_or(text))
 }
