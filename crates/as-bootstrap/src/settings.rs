@@ -201,7 +201,8 @@ impl Settings {
 
     fn signer(&self) -> Result<Option<PeerId>, Error> {
         let read = |id: &String| {
-            parse_id::<PeerId>(id).ok_or_else(|| setting("`beacon-peer` is not a peer's id; `aspace id` on the beacon prints it"))
+            parse_id::<PeerId>(id)
+                .ok_or_else(|| setting("`beacon-peer` is not a peer's id; `aspace id` on the beacon prints it"))
         };
         self.beacon_peer.as_ref().map(read).transpose()
     }

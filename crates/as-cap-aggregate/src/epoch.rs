@@ -20,17 +20,24 @@ const QUIET: u32 = 40;
 
 /// What is asked of the values.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub enum Function {
+    /// Their sum.
     Sum,
+    /// Their mean.
     Avg,
+    /// How many there are.
     Count,
+    /// The least.
     Min,
+    /// The greatest.
     Max,
     /// The value below which the fraction `q` of them lie, to within a hundredth of the range from `lo` to `hi`.
     Quantile {
+        /// From 0 to 1.
         q: f64,
+        /// The range's low end. A value below it counts as there.
         lo: f64,
+        /// Its high end. A value above it counts as there.
         hi: f64,
     },
 }

@@ -114,6 +114,7 @@ impl<M: Model> Learner<M> {
     ///
     /// `step` runs in the caller's task. Meanwhile offers of this model are declined, and all else goes on. If it
     /// panics, or this future is dropped, the merged model stays. A peer with no partner waits only for the next round.
+    /// One whose partners all run a learner without this model waits until one of them shares it, or all have gone.
     pub async fn update<F: Future<Output = M>>(&self, name: &str, step: impl FnOnce(M) -> F) -> Result<(), Error> {
         let (shared, mut stepped) = (&*self.shared, self.stepped.clone());
         shared.exchanger.lock().reserve(name)?;
