@@ -249,7 +249,9 @@ impl Call {
             ..Delegation::text(workspace, &peer, &text)
         };
         if json {
-            delegation.parts = serde_json::from_str(&text).context("the message is not a JSON list of parts")?;
+            let exact = agentspaces::ops::json::parse(&text).context("the message is not a JSON list of parts")?;
+            delegation.parts = serde_json::from_value(serde_json::to_value(exact)?)
+                .context("the message is not a JSON list of parts")?;
         }
         Ok(delegation)
     }

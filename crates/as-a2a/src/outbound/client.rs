@@ -1,7 +1,6 @@
 //! JSON-RPC to a remote agent, in whichever version its card gives.
 
 use as_fetch::Fetcher;
-use as_govern::Literal;
 use as_space::Trace;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -9,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::taint::redact;
 use crate::Error;
-use crate::protocol::legacy;
 use crate::protocol::rpc::{Code, Method, Version};
+use crate::protocol::{legacy, read_json};
 
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
@@ -100,8 +99,8 @@ impl Client<'_> {
             }
             answer => answer?,
         };
-        let answer: Literal = serde_json::from_slice(&answer).map_err(|_| failed("did not answer in JSON".into()))?;
-        let mut answer = answer.stable().map_err(|why| failed(format!("gave an answer in which {why}")))?;
+        let mut answer =
+            read_json(&answer).map_err(|why| failed(format!("gave an answer that cannot be read: {why}")))?;
         let Some(mut result) = answer.get_mut("result").map(Value::take) else {
             let (code, reason) = (&answer["error"]["code"], answer["error"]["message"].as_str().unwrap_or_default());
             let reason = quote(format!("{reason} (error {code})"));

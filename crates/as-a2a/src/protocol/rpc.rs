@@ -1,9 +1,10 @@
 //! JSON-RPC: versions, methods and errors.
 
-use as_govern::Literal;
-use as_govern::Refusal;
+use as_govern::{Literal, Refusal};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use super::read_json;
 
 /// The error code of a refusal by a rule of governance. A2A claims the rest of JSON-RPC's server-defined range.
 pub const GOVERNANCE_REFUSAL: i64 = -32000;
@@ -108,11 +109,10 @@ impl Method {
 impl Call {
     /// The request's id, as far as it can be told, and the request.
     pub(crate) fn parse(body: &[u8], version: Version) -> (Value, Result<Self, Fault>) {
-        let mut request = match serde_json::from_slice(body).map(Literal::stable) {
-            Ok(Ok(Value::Object(request))) => request,
-            Ok(Err(reserved)) => return (Value::Null, Err(Code::InvalidRequest.because(reserved))),
+        let mut request = match read_json(body) {
+            Ok(Value::Object(request)) => request,
             Ok(_) => return (Value::Null, Err(Code::InvalidRequest.because("a request is one JSON object"))),
-            Err(error) => return (Value::Null, Err(Code::Parse.because(format!("not JSON: {error}")))),
+            Err(why) => return Self::refuse(body, &why),
         };
         let Some(id) = request.remove("id").filter(|id| id.is_string() || id.is_number() || id.is_null()) else {
             return (
@@ -136,6 +136,17 @@ impl Call {
             Some((_, Some(&(method, _)))) => Ok(Self { method, params }),
         };
         (id, call)
+    }
+
+    /// Of a body that is not JSON, or that holds what would not pass unchanged.
+    fn refuse(body: &[u8], why: &str) -> (Value, Result<Self, Fault>) {
+        match serde_json::from_slice(body) {
+            Ok(Literal(request)) => {
+                let id = request.get("id").filter(|id| id.is_string() || id.is_i64() || id.is_u64());
+                (id.cloned().unwrap_or_default(), Err(Code::InvalidParams.because(format!("{why:.300}"))))
+            }
+            Err(error) => (Value::Null, Err(Code::Parse.because(format!("not JSON: {error}")))),
+        }
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use as_govern::Literal;
 use as_ops::queue::{Receiver, Sender};
 use as_ops::{Far, Input, Reply};
 use as_space::{Failure, Job, WorkOptions};
@@ -11,6 +10,7 @@ use serde_json::Value;
 use serde_json::value::to_raw_value;
 
 use super::{Output, Request};
+use crate::protocol::read_json;
 use crate::{Cell, Error, Skill, Turn};
 
 impl Cell {
@@ -46,11 +46,9 @@ async fn run(job: &Job<Turn>, far: Far, request: Request, json: bool) -> Result<
 
 /// An object with the fields of an [`Output`], or text alone.
 fn parse(json: &str) -> Result<Output, Failure> {
-    let output = serde_json::from_str(json.trim_start_matches('\u{feff}')).and_then(|value: Literal| {
-        match value.stable().map_err(serde::de::Error::custom)? {
-            Value::String(text) => Ok(Output::text(text)),
-            other => serde_json::from_value(other),
-        }
+    let output = read_json(json.as_bytes()).and_then(|value| match value {
+        Value::String(text) => Ok(Output::text(text)),
+        other => serde_json::from_value(other).map_err(|error| error.to_string()),
     });
     output.map_err(|error| Failure::Retry(format!("its output is no answer: {error}")))
 }

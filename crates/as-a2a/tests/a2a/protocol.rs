@@ -251,3 +251,20 @@ async fn an_agent_that_knows_nothing_of_the_protocol_can_be_exposed() {
     caller.ok("CancelTask", json!({ "id": id })).await;
     soon(taken.hold().over()).await;
 }
+
+#[tokio::test]
+async fn a_number_that_would_be_rounded_is_refused_by_name() {
+    let rig = Rig::start("").await;
+    let (caller, worker, mut params) = (rig.caller("acme").await, rig.offer(anything(), act).await, message(""));
+    params["message"]["parts"] = json!([{ "data": "NUMBER" }]);
+    for (number, words) in [
+        ("18446744073709551616", "is outside 64 bits"),
+        ("-9223372036854775809", "is outside 64 bits"),
+        ("0.12345678901234567890123", "does not fit a 64-bit float"),
+    ] {
+        let answer = caller.raw(request("SendMessage", params.clone()).replace("\"NUMBER\"", number)).await;
+        assert_eq!([&answer["id"], &answer["error"]["code"]], [1, -32602], "{answer}");
+        assert!(answer["error"]["message"].as_str().unwrap().contains(&format!("{number} {words}")), "{answer}");
+    }
+    assert_eq!(worker.runs(), 0);
+}

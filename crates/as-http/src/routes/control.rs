@@ -3,7 +3,8 @@
 use as_ops::{Action, Command, Error, Request, Targets};
 use as_space::{Direction, EntryId, Limit};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::ROOT;
 use crate::call::{Call, Links, json};
@@ -85,13 +86,18 @@ pub(super) async fn custom(call: Call) -> Answer {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Given {
-        #[serde(default)]
-        args: Map<String, Value>,
+        args: Option<Box<RawValue>>,
     }
     let id = call.name(0);
     let command = call.api.panels.iter().flat_map(|panel| &panel.commands).find(|command| command.id == id);
     let command = command.ok_or_else(|| Problem::missing(format!("there is no command {id:.64?}")))?;
     let Given { args } = call.object().await?;
+    let args = as_ops::json::parse(args.as_deref().map_or("{}", RawValue::get));
+    let Value::Object(args) =
+        json!(args.map_err(|error| Problem::invalid(format!("in `args`, {:.300}", error.to_string())))?)
+    else {
+        return Err(Problem::invalid("the command's `args` are one object"));
+    };
     if args.len() != command.args.len() || !command.args.iter().all(|name| args.contains_key(name)) {
         return Err(Problem::invalid(format!("the command's `args` are exactly {:?}", command.args)));
     }

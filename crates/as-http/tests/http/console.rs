@@ -168,6 +168,7 @@ async fn every_command_takes_effect_and_is_audited_under_its_tokens_name() {
     assert_eq!(restock(json!({ "item": "pears" })).await.ok()["message"], "ordered pears");
     restock(json!({ "item": 1 })).await.fails(422, "is text");
     restock(json!({})).await.fails(400, "item");
+    api.post("/commands/restock", r#"{"args": {"item": 18446744073709551616}}"#).await.fails(400, "outside 64 bits");
     api.post("/commands/none", "").await.fails(404, "no command");
 
     let log = pages(api, "/audit?limit=5", "audit").await;
