@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use as_govern::ledger::{Admitted, Settlement};
 use as_govern::{Action, Proposal, Refusal};
-use as_ops::{AUDIT_SPACE, Input, Ops, Reply, Request, queue};
-use as_space::{CONTROL_SPACE, EntryId, Scope, Trace, is_own_type};
+use as_ops::own::{is_own_space, is_own_type};
+use as_ops::{Input, Ops, Reply, Request, queue};
+use as_space::{EntryId, Scope, Trace};
 use parking_lot::Mutex;
 use rmcp::RoleServer;
 use rmcp::model::ProgressNotificationParam;
@@ -14,7 +15,6 @@ use rmcp::service::RequestContext;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use crate::LEDGER;
 use crate::handler::Connection;
 use crate::room::clip;
 use crate::settings::LONGEST_WAIT;
@@ -211,11 +211,6 @@ pub(crate) async fn run(
         Err(as_ops::Error::CallerGone) => Ok(()),
         ran => ran,
     }
-}
-
-/// Whether a space holds directives, an audit log, a ledger's sums, or a gateway's keys and tasks.
-pub(crate) fn is_own_space(name: &str) -> bool {
-    [LEDGER, CONTROL_SPACE, AUDIT_SPACE].contains(&name) || name.starts_with("a2a.") || name.contains("/a2a.")
 }
 
 /// A tool's `wait_seconds`. One that is too long is cut, since the model can ask again.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use as_agent::RemoteAction;
 use as_ops::Ops;
-use as_space::is_own_type;
+use as_ops::own::{is_own_space, is_own_type};
 use rmcp::model::{JsonObject, Tool};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::call::{Fault, is_own_space};
+use crate::call::Fault;
 use crate::schema::{self, plain};
 use crate::tools::{Effect, Report, output_schema};
 

@@ -36,7 +36,7 @@ use crate::transport::Lines;
 /// The agent that a model acts as, unless it is given another.
 pub const AGENT: &str = "mcp";
 /// The ledger's name, and that of the space in which peers share its head and sums.
-const LEDGER: &str = "mcp.ledger";
+const LEDGER: &str = as_ops::own::MCP_LEDGER_SPACE;
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
 
 /// One peer's MCP server, for any number of connections. It does nothing until the first. Clones share it.

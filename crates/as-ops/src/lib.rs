@@ -16,6 +16,7 @@ mod group;
 pub mod json;
 mod lineage;
 mod lines;
+pub mod own;
 pub mod queue;
 mod session;
 mod steering;

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use as_ops::{AUDIT_SPACE, Awaited, Key, Request, Selection, Writing};
-use as_space::{CONTROL_SPACE, EntryId, Search, Trace, is_own_type};
+use as_ops::own::{is_own_space, is_own_type};
+use as_ops::{Awaited, Key, Request, Selection, Writing};
+use as_space::{EntryId, Search, Trace};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use serde::Deserialize;
@@ -103,14 +104,11 @@ pub(super) fn selection(call: &Call) -> Result<Selection, Problem> {
     })
 }
 
-/// A caller acts as this peer. Were it to write or take the entries that the fabric itself obeys, it could direct
-/// workers, forge the audit log, or give itself a key to the gateway.
+/// No token writes or takes what is [the fabric's own](as_ops::own).
 pub(super) fn check_ordinary(space: &str, schema: &str) -> Result<(), Problem> {
-    let what = if [CONTROL_SPACE, AUDIT_SPACE, "mcp.ledger"].contains(&space)
-        || space.split('/').any(|it| it.starts_with("a2a."))
-    {
+    let what = if is_own_space(space) {
         format!("the space {space:.80?}")
-    } else if is_own_type(schema) || schema.starts_with("agentspaces.") {
+    } else if is_own_type(schema) {
         format!("the type {schema:.80?}")
     } else {
         return Ok(());

@@ -1,13 +1,13 @@
 //! `status` and `find`.
 
 use as_ops::Request;
-use as_space::is_own_type;
+use as_ops::own::{is_own_space, is_own_type};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Effect, Tool};
-use crate::call::{Call, Fault, Intent, is_own_space};
+use crate::call::{Call, Fault, Intent};
 use crate::catalog::Offers;
 use crate::held::Holding;
 use crate::room::{Rows, abridge, exact};

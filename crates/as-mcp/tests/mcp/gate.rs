@@ -104,9 +104,11 @@ async fn the_authorizer_judges_the_models_agent_and_no_tool_reaches_what_governs
         staff.fails("write", jobs(json!({ "space": space, "entry": 1 })), "governs the fleet").await;
         staff.fails("read", jobs(json!({ "space": space })), "governs the fleet").await;
     }
-    staff.fails("write", jobs(json!({ "type": "aspace.Limit#v1", "entry": 1 })), "fleet's own").await;
+    for schema in ["aspace.Limit#v1", "agentspaces.govern.Record#v1"] {
+        staff.fails("write", jobs(json!({ "type": schema, "entry": 1 })), "fleet's own").await;
+    }
     staff.take().await;
     staff.fails("complete", with(&id, json!({ "type": "aspace.Limit#v1", "result": 1 })), "fleet's own").await;
     let used = rig.run(Command::Usage).await;
-    assert_eq!([&used[0]["refused"], &used[1]["refused"]], [3, 12]);
+    assert_eq!([&used[0]["refused"], &used[1]["refused"]], [3, 13]);
 }
