@@ -1,6 +1,7 @@
 //! The `[a2a]` table of a peer's settings.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use as_govern::callers::{self, DEFAULT_WORKSPACE};
@@ -41,6 +42,8 @@ pub struct Settings {
     pub callers: callers::Settings,
     /// The rules of the value gate.
     pub rules: Rules,
+    /// How many records this replica's ledger keeps, if not all.
+    pub ledger_records: Option<NonZeroU64>,
     /// The tenants. With none listed there is one, called `default`.
     pub workspaces: BTreeMap<String, Workspace>,
     /// The most unfinished tasks that this replica accepts.
@@ -87,6 +90,7 @@ impl Default for Settings {
             push: true,
             callers: callers::Settings::default(),
             rules: Rules::default(),
+            ledger_records: None,
             workspaces: BTreeMap::new(),
             max_open: 10_000,
             max_open_per_caller: 2_000,

@@ -129,8 +129,8 @@ impl Server {
             let records = Records::open(self.ops.group(), self.ops.space(LEDGER)?.batched()).await?;
             records.refresh().await?;
             let ledger = Arc::new(Ledger::open(records.clone(), LEDGER)?);
-            let (kept, closing) = (ledger.clone(), self.closing.clone());
-            let keeper = tokio::spawn(async move { _ = closing.run_until_cancelled(kept.keep()).await });
+            let (kept, closing, lines) = (ledger.clone(), self.closing.clone(), Some(self.settings.ledger_records));
+            let keeper = tokio::spawn(async move { _ = closing.run_until_cancelled(kept.keep(lines)).await });
             Ok(Books { records, ledger, _keeper: AbortOnDropHandle::new(keeper) })
         };
         self.books.get_or_try_init(open).await

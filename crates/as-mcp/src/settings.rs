@@ -1,5 +1,6 @@
 //! The `[mcp]` table of a peer's settings.
 
+use std::num::NonZeroU64;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ pub struct Settings {
     pub max_output_bytes: usize,
     /// The most remote actions that are listed as tools.
     pub max_actions: usize,
+    /// How many records this peer's ledger keeps. A call makes two.
+    pub ledger_records: NonZeroU64,
 }
 
 impl Default for Settings {
@@ -40,6 +43,7 @@ impl Default for Settings {
             lease: Duration::from_secs(30),
             max_output_bytes: 20_000,
             max_actions: 100,
+            ledger_records: NonZeroU64::new(1_000_000).expect("it is not zero"),
         }
     }
 }

@@ -92,7 +92,7 @@ impl Gateway {
         for workspace in gateway.replica.resident.keys() {
             gateway.replica.start_workers(workspace)?;
         }
-        gateway.replica.spawn(|replica| async move { replica.ledger.keep().await });
+        gateway.replica.spawn(|replica| async move { replica.ledger.keep(replica.settings.ledger_records).await });
         gateway.replica.spawn(|replica| listener.serve(Door(replica)));
         Ok(gateway)
     }

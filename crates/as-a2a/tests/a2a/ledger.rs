@@ -113,3 +113,22 @@ async fn a_head_that_its_replica_did_not_sign_vouches_for_nothing() {
     let error = other.feed(Command::Verify { exported: true }, &lines).await.unwrap_err();
     assert!(error.to_string().contains("no signed head"), "{error}");
 }
+
+#[tokio::test]
+async fn a_trimmed_chain_keeps_its_sums_and_accounts_for_exactly_what_it_lacks() {
+    let rig = busy().await.reconfigure("ledger-records = 3").await;
+    // The head, records 5 to 7, and the record of the trimming.
+    eventually(async || export(&rig).await.len() == 5).await;
+    let rig = rig.reconfigure("").await;
+    let verified = rig.run(Command::Verify { exported: false }).await.remove(0);
+    assert_eq!([&verified["records"], &verified["trimmed"], &rig.usage("acme").await["tasks"]], [8, 4, 3]);
+    let line = format!("ledger/1/{}/main/line/", rig.peer.ops().group().id());
+    let store = rig.peer.ops().group().local().store().unwrap();
+    let is_stored = |seq: u64| store.get(format!("{line}{seq:016x}").as_bytes()).unwrap().is_some();
+    assert_eq!([1, 4, 5].map(is_stored), [false, false, true]);
+
+    let mut lines = export(&rig).await;
+    lines.remove(1);
+    let error = rig.feed(Command::Verify { exported: true }, &lines).await.unwrap_err();
+    assert_eq!(error.to_string(), "record 5 of the ledger has been removed");
+}

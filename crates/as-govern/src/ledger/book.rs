@@ -21,6 +21,8 @@ pub(super) struct Book {
     keys: Keys,
     pub(super) seq: u64,
     pub(super) hash: String,
+    /// How many lines have been dropped from the start.
+    pub(super) trimmed: u64,
     pub(super) tallies: BTreeMap<Account, Tally>,
     /// The accounts that have changed since the last snapshot that was shared.
     pub(super) changed: BTreeSet<Account>,
@@ -44,6 +46,10 @@ impl Keys {
         format!("{}/tip", self.0)
     }
 
+    fn trimmed(&self) -> String {
+        format!("{}/trimmed", self.0)
+    }
+
     fn tallies(&self) -> String {
         format!("{}/tally/", self.0)
     }
@@ -55,7 +61,10 @@ impl Book {
         let tip = store.get(keys.tip().as_bytes())?.map(|bytes| decode(&bytes)).transpose()?;
         let (seq, last) = tip.unwrap_or((0, replica.into()));
         let tallies = store.scan(keys.tallies().as_bytes()).map(|pair| decode(&pair?.1)).collect::<Result<_, _>>()?;
-        let mut book = Self { keys, seq, hash: last, tallies, changed: BTreeSet::new() };
+        let trimmed = store.get(keys.trimmed().as_bytes())?.map(|bytes| decode::<u64>(&bytes)).transpose()?;
+        // A chain whose snapshot is lost starts again.
+        let trimmed = trimmed.filter(|&trimmed| trimmed < seq).unwrap_or(0);
+        let mut book = Self { keys, seq, hash: last, trimmed, tallies, changed: BTreeSet::new() };
         while let Some(text) = store.get(book.keys.line(book.seq + 1).as_bytes())? {
             // A line that cannot be read is for an audit to report.
             _ = decode(&text).inspect(|line| book.count(line));
@@ -71,6 +80,15 @@ impl Book {
         (self.seq, self.hash) = (line.seq, hash(&text));
         self.count(&line);
         batch.put(self.keys.line(line.seq), text);
+        batch
+    }
+
+    /// Like [`append`](Self::append), for dropping the lines up to `through`, which a flushed snapshot must be past.
+    pub(super) fn trim(&mut self, through: u64, at: Millis) -> Batch {
+        let mut batch = self.append(Event::Trimmed { through }, at);
+        (self.trimmed + 1..=through).for_each(|seq| batch.delete(self.keys.line(seq)));
+        batch.put(self.keys.trimmed(), encode(&through));
+        self.trimmed = through;
         batch
     }
 
@@ -104,7 +122,7 @@ impl Book {
                 change.charge(*correction, *admitted);
                 proposal
             }
-            Event::Broken { .. } => return,
+            Event::Broken { .. } | Event::Trimmed { .. } => return,
         };
         for account in accounts(&proposal.actor).into_iter().filter(|_| change != Tally::default() || undone > 0) {
             let tally = self.tallies.entry(account.clone()).or_default();

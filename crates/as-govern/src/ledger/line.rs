@@ -27,31 +27,49 @@ pub struct Line {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Event {
-    /// A proposal may go ahead, and `cost` is charged.
+    /// A proposal may go ahead.
     Admitted {
+        /// The proposal.
         #[serde(flatten)]
         proposal: Proposal,
+        /// What it is charged.
         cost: Amount,
     },
     /// It may not.
     Refused {
+        /// The proposal.
         #[serde(flatten)]
         proposal: Proposal,
+        /// What its actor is told.
         reason: String,
     },
-    /// Work that was `admitted` at that time has ended in `outcome`, and its charge changes by `correction`.
+    /// Admitted work has ended.
     Settled {
+        /// Its proposal.
         #[serde(flatten)]
         proposal: Proposal,
+        /// When that was admitted.
         admitted: Millis,
+        /// How it ended, in one word.
         outcome: String,
+        /// What is added to its charge.
         correction: Amount,
+        /// What it used.
         usage: Usage,
     },
-    /// The replica started, and its chain did not hold the line `seq` whose hash it had shared.
-    Broken { shared_seq: u64, shared_hash: String },
+    /// The replica started, and its chain did not hold the head that it had shared.
+    Broken {
+        /// That head's number.
+        shared_seq: u64,
+        /// Its hash.
+        shared_hash: String,
+    },
+    /// The replica has dropped its oldest lines, whose sums stand.
+    Trimmed {
+        /// The last of them.
+        through: u64,
+    },
 }
 
 /// The line with which an export starts.
@@ -67,6 +85,9 @@ pub struct Audit {
     own: Option<Head>,
     seq: u64,
     hash: String,
+    /// How many lines the chain lacks at its start, and how many it says were trimmed.
+    skipped: u64,
+    trimmed: u64,
 }
 
 /// What an [`Audit`] found wrong.
@@ -100,7 +121,7 @@ pub(super) fn hash(line: &[u8]) -> String {
 impl Audit {
     /// An audit of any chain that one of `heads` is of.
     pub fn new(heads: Vec<Head>) -> Self {
-        Self { heads, own: None, seq: 0, hash: String::new() }
+        Self { heads, own: None, seq: 0, hash: String::new(), skipped: 0, trimmed: 0 }
     }
 
     /// Checks the next line.
@@ -111,8 +132,16 @@ impl Audit {
             self.own = Some(head.is_signed().then_some(head).ok_or(Fault::Unvouched)?);
             return Ok(());
         }
-        let seq = self.seq + 1;
-        let line: Line = serde_json::from_str(text).map_err(|_| Fault::Edited(seq))?;
+        let line: Line = serde_json::from_str(text).map_err(|_| Fault::Edited(self.seq.saturating_add(1)))?;
+        if self.seq == 0
+            && line.seq > 1
+            && let Some(own) = &self.own
+        {
+            // Only its head says whose chain this is, and a later line must account for those that it lacks.
+            self.heads.retain(|head| head.replica == own.replica);
+            (self.skipped, self.seq, self.hash) = (line.seq - 1, line.seq - 1, line.prev.clone());
+        }
+        let seq = self.seq.saturating_add(1);
         if line.seq != seq {
             return Err(if line.seq > seq && line.prev != self.hash {
                 Fault::Removed(seq)
@@ -127,6 +156,9 @@ impl Audit {
             return Err(Fault::Edited(self.seq));
         }
         (self.seq, self.hash) = (seq, hash(text.as_bytes()));
+        if let Event::Trimmed { through } = line.event {
+            self.trimmed = through;
+        }
         match line.event {
             Event::Broken { shared_seq, .. } => Err(Fault::Broken(seq, shared_seq)),
             _ if self.heads.iter().chain(&self.own).any(|head| head.seq == seq && head.hash != self.hash) => {
@@ -136,12 +168,18 @@ impl Audit {
         }
     }
 
+    /// How many lines the chain lacks at its start. [`finish`](Self::finish) checks that its replica trimmed them.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
     /// Checks that the chain ends at its head. Gives that, and how many more lines the fleet knows the replica to have.
     pub fn finish(mut self) -> Result<(Head, u64), Fault> {
         let latest = self.heads.pop().ok_or(Fault::Unvouched)?;
         let (later, head) = (latest.seq.saturating_sub(self.seq), self.own.unwrap_or(latest));
         match self.seq.cmp(&head.seq) {
             Ordering::Less => Err(Fault::Cut(self.seq, head.seq)),
+            Ordering::Equal if self.skipped > self.trimmed => Err(Fault::Removed(self.trimmed + 1)),
             Ordering::Equal => Ok((head, later)),
             Ordering::Greater => Err(Fault::Added(head.seq + 1)),
         }

@@ -5,6 +5,7 @@ mod line;
 mod report;
 mod shared;
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,8 @@ use crate::{Amount, Budget, Error, Gate, Proposal, Records, Refusal, Tally, Term
 const REST: Duration = Duration::from_millis(500);
 const VOID: &str = "void";
 const UPKEEP: Duration = Duration::from_hours(1);
+/// The most lines that are dropped between two heads.
+const MAX_TRIM: u64 = 50_000;
 
 /// This replica's ledger.
 pub struct Ledger {
@@ -38,6 +41,8 @@ pub struct Ledger {
     /// The last line that has been shared. It is locked while the next is.
     shared: tokio::sync::Mutex<u64>,
     grown: Notify,
+    /// Each export holds a clone, and nothing is trimmed meanwhile.
+    exports: Arc<()>,
 }
 
 /// Proof that a proposal is on the ledger. [Settle](Ledger::settle) it once its work has ended.
@@ -69,7 +74,7 @@ impl Settlement {
 }
 
 impl Ledger {
-    /// Opens the ledger called `name` in this peer's store. If it has lost what it shared, it records that for good.
+    /// Opens the ledger called `name` in this peer's store. If it has lost what it shared, it records that in its chain.
     pub fn open(records: Records, name: &str) -> Result<Self, Error> {
         let (local, keys) = (records.group().local().clone(), Keys::new(records.group().id().as_str(), name));
         let (store, replica) = (local.store()?, local.id().as_str());
@@ -85,7 +90,7 @@ impl Ledger {
         }
         // What was saved may not have been shared.
         book.changed = book.tallies.keys().cloned().collect();
-        Ok(Self { records, keys, book: book.into(), shared: 0.into(), grown: Notify::new() })
+        Ok(Self { records, keys, book: book.into(), shared: 0.into(), grown: Notify::new(), exports: Arc::default() })
     }
 
     /// Has the gate judge a proposal, holds it to its budgets, and returns once the decision is flushed.
@@ -152,13 +157,17 @@ impl Ledger {
         Ok(self.store()?.get(self.keys.open(Some(task)).as_bytes())?.is_some())
     }
 
-    /// The signed head, and then each line up to it: what an [`Audit`] reads. An empty ledger gives nothing.
+    /// The signed head, and then each line kept up to it: what an [`Audit`] reads. An empty ledger gives nothing.
     pub async fn export(&self) -> Result<impl Iterator<Item = Result<Bytes, Error>> + Send + use<>, Error> {
+        let reading = self.exports.clone();
+        let first = self.book.lock().trimmed + 1;
         self.share().await?;
         let head = Head::all(&self.records).into_iter().find(|head| head.replica == self.local().id().as_str());
         let (store, keys, last) = (self.store()?, self.keys.clone(), head.as_ref().map_or(0, |head| head.seq));
-        let lines =
-            (1..=last).filter_map(move |seq| store.get(keys.line(seq).as_bytes()).map_err(Into::into).transpose());
+        let lines = (first..=last).filter_map(move |seq| {
+            let _reading = &reading;
+            store.get(keys.line(seq).as_bytes()).map_err(Into::into).transpose()
+        });
         Ok(head.map(|head| Ok(encode(&Heading { head }).into())).into_iter().chain(lines))
     }
 
@@ -192,13 +201,16 @@ impl Ledger {
         Ok(())
     }
 
-    /// Shares the ledger as it grows, for ever.
-    pub async fn keep(&self) {
+    /// Shares the ledger as it grows, for ever. With `lines`, it keeps only that many, and up to a tenth more.
+    pub async fn keep(&self, lines: Option<NonZeroU64>) {
         let mut preserved = None;
         loop {
             let (mut kept, now) = (self.share().await, tokio::time::Instant::now());
             if kept.is_ok() && preserved.is_none_or(|at| now - at >= UPKEEP) {
                 (kept, preserved) = (self.records.preserve().await, Some(now));
+            }
+            if let (Ok(()), Some(lines)) = (&kept, lines) {
+                kept = self.trim(lines.get()).await;
             }
             sleep(REST).await;
             match kept {
@@ -206,6 +218,23 @@ impl Ledger {
                 Err(error) => self.local().notice(format!("cannot share the ledger's head: {error}")),
             }
         }
+    }
+
+    /// Drops the shared lines before the latest `kept`, once there are enough of them.
+    async fn trim(&self, kept: u64) -> Result<(), Error> {
+        let shared = *self.shared.lock().await;
+        let (store, now, mut book) = (self.store()?, self.local().wall(), self.book.lock());
+        let excess = shared.saturating_sub(book.trimmed).saturating_sub(kept);
+        // Trimming adds a line, which alone must not call for more.
+        if excess < (kept / 10).max(2) {
+            return Ok(());
+        }
+        if Arc::strong_count(&self.exports) == 1 {
+            let through = book.trimmed + excess.min(MAX_TRIM);
+            store.stage(book.trim(through, now));
+        }
+        self.grown.notify_one();
+        Ok(())
     }
 
     fn afford(&self, book: &Book, proposal: &Proposal, terms: Terms, now: Millis) -> Result<Amount, Refusal> {

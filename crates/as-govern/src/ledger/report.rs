@@ -1,5 +1,6 @@
 //! What an operator is shown of the ledgers, whatever their door.
 
+use std::num::NonZeroU64;
 use std::pin::pin;
 
 use futures_util::{Stream, StreamExt, stream};
@@ -29,6 +30,9 @@ pub struct Verified {
     head: Option<String>,
     /// How many more records the fleet knows its replica to have.
     later: u64,
+    /// How many of its oldest records its replica has dropped, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trimmed: Option<NonZeroU64>,
 }
 
 impl Used {
@@ -57,8 +61,9 @@ impl Verified {
             }
             tokio::task::coop::consume_budget().await;
         }
+        let trimmed = NonZeroU64::new(audit.skipped());
         let (Head { replica, seq, hash, .. }, later) = audit.finish()?;
-        Ok(Self { replica, records: seq, head: Some(hash), later })
+        Ok(Self { replica, records: seq, head: Some(hash), later, trimmed })
     }
 }
 
@@ -67,7 +72,8 @@ impl Ledger {
     pub async fn verify(&self) -> Result<Result<Verified, Fault>, Error> {
         let (mut lines, mut failure) = (self.export().await?.peekable(), None);
         if lines.peek().is_none() {
-            return Ok(Ok(Verified { replica: self.local().id().to_string(), records: 0, head: None, later: 0 }));
+            let replica = self.local().id().to_string();
+            return Ok(Ok(Verified { replica, records: 0, head: None, later: 0, trimmed: None }));
         }
         let lines = lines.map_while(|line| match line {
             Ok(line) => Some(String::from_utf8_lossy(&line).into_owned()),

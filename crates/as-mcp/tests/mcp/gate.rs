@@ -112,3 +112,13 @@ async fn the_authorizer_judges_the_models_agent_and_no_tool_reaches_what_governs
     let used = rig.run(Command::Usage).await;
     assert_eq!([&used[0]["refused"], &used[1]["refused"]], [3, 13]);
 }
+
+#[tokio::test]
+async fn the_ledger_drops_its_oldest_records_and_still_verifies() {
+    let rig = Rig::start("ledger-records = 2").await;
+    let mut client = rig.client("model").await;
+    for _ in 0..3 {
+        client.ok("status", json!({})).await;
+    }
+    eventually(async || rig.run(Command::Verify { exported: false }).await[0]["trimmed"].is_u64()).await;
+}
