@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use crate::card::USUAL_SPACE;
 use crate::{Outline, Row};
@@ -23,10 +23,10 @@ pub struct Terms {
     /// The space in which its requests, answers and changes travel.
     pub space: String,
     /// How long an answer may be given again without asking the source. By default it never is.
-    #[serde(deserialize_with = "duration")]
+    #[serde(with = "humantime_serde")]
     pub freshness: Duration,
     /// The longest that the source may take.
-    #[serde(deserialize_with = "duration")]
+    #[serde(with = "humantime_serde")]
     pub timeout: Duration,
     /// The most rows in an answer. One with more is an error, and is never cut short.
     pub max_rows: usize,
@@ -39,7 +39,7 @@ pub struct Terms {
     /// The ids of the peers or agents that may run its operations, if not all who may write in its space.
     pub invokers: Option<Vec<String>>,
     /// How long after its invocation an id is forgotten, and so can run again. By default it never is.
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(with = "humantime_serde")]
     pub forget_after: Option<Duration>,
     /// How secret it is, for a gateway to hold against a caller's clearance.
     pub classification: Option<String>,
@@ -54,7 +54,7 @@ pub struct Watch {
     /// The column that tells rows apart.
     pub key: String,
     /// The wait between two runs of the query, which has its [defaults](Terms::defaults) for parameters.
-    #[serde(deserialize_with = "duration")]
+    #[serde(with = "humantime_serde")]
     pub every: Duration,
 }
 
@@ -109,14 +109,4 @@ impl Terms {
 fn is_name(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len())
         && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_./".contains(&it))
-}
-
-fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    duration(deserializer).map(Some)
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    let unreadable = |_| serde::de::Error::custom(format!("`{text}` is not a duration like 500ms or 5m"));
-    humantime::parse_duration(&text).map_err(unreadable)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use as_govern::listener::Listening;
 use as_space::MAX_PAYLOAD_BYTES;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use crate::{Error, Tls};
 
@@ -31,7 +31,7 @@ pub struct Settings {
     /// The most connections at once; further ones wait. Keep it well under the process's limit on open files.
     pub max_connections: usize,
     /// How long a caller may be silent in the middle of a request, or leave an answer unread, or stay idle.
-    #[serde(deserialize_with = "duration")]
+    #[serde(with = "humantime_serde")]
     pub patience: Duration,
 }
 
@@ -84,9 +84,4 @@ impl Settings {
             patience: self.patience,
         })
     }
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    humantime::parse_duration(&String::deserialize(deserializer)?)
-        .map_err(|_| serde::de::Error::custom("write a duration like 500ms or 30s"))
 }

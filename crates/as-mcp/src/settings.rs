@@ -73,6 +73,6 @@ fn max_output_bytes<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Erro
 
 fn duration<'de, D: Deserializer<'de>>(from: D, range: RangeInclusive<Duration>) -> Result<Duration, D::Error> {
     let [least, most] = [*range.start(), *range.end()].map(humantime::format_duration);
-    let duration = humantime::parse_duration(&String::deserialize(from)?).ok().filter(|it| range.contains(it));
+    let duration = humantime_serde::deserialize::<Duration, _>(from).ok().filter(|it| range.contains(it));
     duration.ok_or_else(|| Error::custom(format!("it must be a duration from {least} to {most}")))
 }
