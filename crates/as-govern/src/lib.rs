@@ -97,7 +97,7 @@ pub fn check_name(what: &str, name: &str) -> Result<(), Error> {
 }
 
 /// The text of a file that the settings name, without a byte-order mark.
-pub fn read_file(path: &Path) -> Result<String, Error> {
+fn read_file(path: &Path) -> Result<String, Error> {
     Ok(std::fs::read_to_string(path).map_err(Error::file(path))?.trim_start_matches('\u{feff}').into())
 }
 

@@ -1,17 +1,6 @@
 //! The HTTP API and the console of an AgentSpaces peer.
 //!
 //! A [`Server`] only translates: each route becomes an operation of [`as_ops`]. Callers show one of its [`Tokens`].
-//!
-//! ```
-//! use as_http::{Grant, Panel, Server, Settings};
-//!
-//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let peer = agentspaces::Peer::builder().start().await?;
-//! let stock = Panel::new("stock", "Stock", || async { Ok(serde_json::json!([{ "item": "pears", "left": 3 }])) });
-//! let server = Server::start(peer.ops(), Settings::on("127.0.0.1:0"), vec![stock]).await?;
-//! println!("curl --oauth2-bearer {} {}/api/v1", server.tokens().issue(&Grant::worker("ada"))?, server.url());
-//! # Ok(()) }
-//! ```
 
 mod body;
 mod call;

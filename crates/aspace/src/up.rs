@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use agentspaces::a2a::{Command, Gateway, Plugins};
+use agentspaces::a2a::govern::ledger::Used;
+use agentspaces::a2a::{Cell, Gateway, Plugins};
 use agentspaces::http::{Panel, Server};
 use agentspaces::node::Credential;
-use agentspaces::ops::{Reply, queue};
 use agentspaces::{Builder, Join, Peer, Ticket, mcp};
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -74,38 +74,42 @@ async fn start(builder: &Builder, up: &Up) -> Result<(Peer, Services)> {
 
 async fn open_doors(peer: &Peer, up: &Up, services: &mut Services) -> Result<()> {
     let mut a2a = peer.a2a_settings().clone();
-    a2a.listen = up.a2a.clone().or(a2a.listen);
-    a2a.public_url = up.a2a_proxy.clone().or(a2a.public_url);
-    a2a.behind_proxy |= up.a2a_proxy.is_some();
-    if a2a.listen.is_some() || up.a2a_proxy.is_some() {
+    if overrule((&mut a2a.listen, &mut a2a.public_url, &mut a2a.behind_proxy), &up.a2a, &up.a2a_proxy) {
         services.gateway = Some(Gateway::start(peer.ops(), a2a, Plugins::default()).await?.into());
     }
     let mut http = peer.http_settings().clone();
-    http.listen = up.http.clone().or(http.listen);
-    http.public_url = up.http_proxy.clone().or(http.public_url);
-    http.behind_proxy |= up.http_proxy.is_some();
     http.read_only |= up.http_read_only;
-    if http.listen.is_some() || up.http_proxy.is_some() || up.http_read_only {
+    let wanted = overrule((&mut http.listen, &mut http.public_url, &mut http.behind_proxy), &up.http, &up.http_proxy);
+    if wanted || up.http_read_only {
         let panels = vec![callers_panel(services)];
         services.http = Some(Server::start(peer.ops(), http, panels).await?.into());
     }
     Ok(())
 }
 
-/// What each caller of the fleet's gateway has used, whichever peers serve that.
+/// Lays a door's options over its settings, and says whether either asks for the door.
+fn overrule(
+    (listen, public_url, behind_proxy): (&mut Option<String>, &mut Option<String>, &mut bool),
+    address: &Option<String>,
+    proxy: &Option<String>,
+) -> bool {
+    *listen = address.clone().or(listen.take());
+    *public_url = proxy.clone().or(public_url.take());
+    *behind_proxy |= proxy.is_some();
+    listen.is_some() || proxy.is_some()
+}
+
+/// What each caller of the fleet's gateway has used, as far as its replicas have shared that.
 fn callers_panel(Services { ops, cell, gateway, .. }: &Services) -> Panel {
-    let shared = (ops.clone(), cell.clone(), gateway.clone());
+    let shared = (ops.clone(), cell.clone(), gateway.as_ref().map(|gateway| gateway.cell().clone()));
     Panel::new("a2a-callers", "A2A callers", move || {
-        let (ops, cell, gateway) = shared.clone();
+        let (ops, name, own) = shared.clone();
         async move {
-            let ((_, inputs), (replies, mut lines), mut callers) = (queue::new(), queue::new(), Vec::new());
-            let gather = async {
-                while let Some(Reply::Data(line)) = lines.next().await {
-                    callers.extend(serde_json::from_str::<serde_json::Value>(line.get()));
-                }
+            let cell = match own {
+                Some(cell) => Ok(cell),
+                None => Cell::open(&ops, &name).await,
             };
-            let (ran, ()) = tokio::join!(Command::Usage.run(&ops, &cell, gateway.as_deref(), inputs, replies), gather);
-            ran.map(|()| callers.into()).map_err(|error| error.to_string())
+            cell.map(|cell| json!(Used::all(cell.records()))).map_err(|error| error.to_string())
         }
     })
 }

@@ -93,24 +93,32 @@ pub struct Artifact {
 
 /// Where a task stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub enum State {
+    /// A remote agent does not say.
     #[serde(rename = "TASK_STATE_UNSPECIFIED", alias = "TASK_STATE_UNKNOWN")]
     Unspecified,
+    /// No worker has taken it yet.
     #[serde(rename = "TASK_STATE_SUBMITTED")]
     Submitted,
+    /// It is under way.
     #[serde(rename = "TASK_STATE_WORKING")]
     Working,
+    /// It waits for its caller's follow-up.
     #[serde(rename = "TASK_STATE_INPUT_REQUIRED")]
     InputRequired,
+    /// It waits for a credential. Only remote agents ask for one.
     #[serde(rename = "TASK_STATE_AUTH_REQUIRED")]
     AuthRequired,
+    /// It has its answer.
     #[serde(rename = "TASK_STATE_COMPLETED")]
     Completed,
+    /// It has ended with none.
     #[serde(rename = "TASK_STATE_FAILED")]
     Failed,
+    /// It was cancelled.
     #[serde(rename = "TASK_STATE_CANCELED")]
     Canceled,
+    /// The gate or the agent has refused it.
     #[serde(rename = "TASK_STATE_REJECTED")]
     Rejected,
 }

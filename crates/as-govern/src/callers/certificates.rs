@@ -25,7 +25,7 @@ pub fn read_pem<T: PemObject>(path: &Path) -> Result<Vec<T>, Error> {
 }
 
 /// What a TLS server should ask of clients: a certificate from any of these authorities, or none.
-pub fn client_verifier<'a>(
+pub(crate) fn client_verifier<'a>(
     authorities: impl IntoIterator<Item = &'a Authority>,
 ) -> Result<Arc<dyn ClientCertVerifier>, Error> {
     let (mut roots, mut lists) = (RootCertStore::empty(), Vec::new());

@@ -16,7 +16,8 @@ use rustls::server::danger::ClientCertVerifier;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-pub use self::certificates::{client_verifier, read_pem};
+pub(crate) use self::certificates::client_verifier;
+pub use self::certificates::read_pem;
 pub use self::keys::ApiKey;
 pub use self::settings::{Authority, Bundle, DEFAULT_WORKSPACE, Known, Mode, Provider, Settings};
 use crate::{Error, PublishedKey, Records, check_name, read_file};

@@ -22,13 +22,15 @@ const MAX_ANSWER_BYTES: u64 = 16 << 20;
 /// How secret an entry is, from the least.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[allow(missing_docs)]
 pub enum Classification {
+    /// The lowest, which every grant clears.
     Public,
     /// That of an entry with no tag.
     #[default]
     Internal,
+    /// Above the clearance of a grant that names none.
     Confidential,
+    /// The highest.
     Restricted,
 }
 
