@@ -249,9 +249,8 @@ impl Call {
             ..Delegation::text(workspace, &peer, &text)
         };
         if json {
-            let exact = agentspaces::ops::json::parse(&text).context("the message is not a JSON list of parts")?;
-            delegation.parts = serde_json::from_value(serde_json::to_value(exact)?)
-                .context("the message is not a JSON list of parts")?;
+            let exact = serde_json::to_value(agentspaces::ops::json::parse(&text)?)?;
+            delegation.parts = serde_json::from_value(exact).context("the message is not a JSON list of parts")?;
         }
         Ok(delegation)
     }

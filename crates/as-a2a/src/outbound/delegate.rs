@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use super::{Delegated, Order, taint};
 use crate::gateway::Replica;
@@ -26,6 +27,8 @@ const FIRST_ATTEMPTS: u32 = 3;
 /// The wait between two looks at a remote task grows by half each time, between these.
 const SHORTEST_LOOK: Duration = Duration::from_millis(5);
 const LONGEST_LOOK: Duration = Duration::from_secs(5);
+/// How long a parent that is not here is looked for. It may have been collected, or never written.
+const PARENT_PATIENCE: Duration = Duration::from_hours(24);
 
 /// A task that a remote agent has started for us.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -188,15 +191,16 @@ impl Replica {
         pending().await
     }
 
-    /// Waits for an entry of any space to end, and says whether that was without a result.
+    /// Waits for an entry of any space to end, and says whether that was without a result, or no if it is never found.
     async fn is_abandoned(&self, entry: EntryId) -> Result<bool, Error> {
-        let mut look = SHORTEST_LOOK;
-        loop {
+        let (mut look, began) = (SHORTEST_LOOK, Instant::now());
+        while began.elapsed() < PARENT_PATIENCE {
             match self.cell.ops.spaces().locate(entry).await? {
                 Some(home) => return Ok(!matches!(home.outcome(entry, Duration::MAX).await?, Some(Outcome::Done(_)))),
                 None => (_, look) = (tokio::time::sleep(look).await, LONGEST_LOOK.min(2 * look)),
             }
         }
+        Ok(false)
     }
 }
 
