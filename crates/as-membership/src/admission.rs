@@ -8,7 +8,7 @@ use as_wire::ad::{PeerAd, Policy, Target};
 use as_wire::{Millis, PeerId, record, text_enum};
 
 use crate::ticket::ONE_PEER;
-use crate::{Action, Credential, Founding, JOIN_HINT};
+use crate::{Action, Credential, Founding, JOIN_HINT, Member};
 
 /// The pipe on which a stranger that speaks the extensions is sent its [`Refusal`].
 pub const REFUSAL_PIPE: &str = "aspace:cap/refusal";
@@ -160,10 +160,19 @@ impl Admission {
         }
     }
 
-    pub(crate) fn remember(&mut self, admitted: Admitted, actions: &mut Vec<Action>) {
-        if self.admitted.len() >= REMEMBERED {
-            let oldest =
-                self.admitted.values().min_by_key(|it| (!it.passing, it.at)).map(|admitted| admitted.peer.clone());
+    /// The oldest admission makes way, but that is often a lasting member's. So those of `members` go last, and those
+    /// of peers that were `dropped` a moment ago, as in a restart, go after others of their kind.
+    pub(crate) fn remember(
+        &mut self,
+        admitted: Admitted,
+        members: &BTreeMap<PeerId, Member>,
+        dropped: &BTreeMap<PeerId, Millis>,
+        actions: &mut Vec<Action>,
+    ) {
+        if self.admitted.len() >= REMEMBERED && !self.admitted.contains_key(&admitted.peer) {
+            let worth =
+                |it: &&Admitted| (members.contains_key(&it.peer), !it.passing, dropped.contains_key(&it.peer), it.at);
+            let oldest = self.admitted.values().min_by_key(worth).map(|admitted| admitted.peer.clone());
             actions.extend(oldest.and_then(|peer| self.admitted.remove(&peer)).map(|gone| Action::Forget(gone.peer)));
         }
         self.admitted.insert(admitted.peer.clone(), admitted.clone());

@@ -261,7 +261,8 @@ impl Membership {
                 Ok(_) if known.is_none() && first_hand && ad.has_hint(TRIAL) => {
                     return Ok(Heard { peer, joined: false, fresh: false });
                 }
-                Ok(news) => news.into_iter().for_each(|news| self.admission.remember(news, &mut self.actions)),
+                Ok(Some(news)) => self.admission.remember(news, &self.members, &self.dropped, &mut self.actions),
+                Ok(None) => {}
                 Err(refusal) => {
                     if refusal == Refusal::Policy && known.is_some() {
                         self.remove(peer, now);

@@ -107,6 +107,24 @@ fn expiry_binds_only_a_first_admission() {
 }
 
 #[test]
+fn a_lasting_members_admission_outlives_those_of_any_number_that_came_and_went() {
+    for passing in [false, true] {
+        let view = group(Policy::Invite);
+        let ticket = ticket(&view, Invitation { fleet: true, ..Invitation::default() });
+        let gone = (1..10_000).map(|number| format!("gone {number}").parse().unwrap());
+        let (peers, hash) = ([peer(1).id().clone()].into_iter().chain(gone), ticket.hash());
+        let admitted = peers.zip(START..).map(|(peer, at)| Admitted { peer, ticket: hash, earlier: None, at, passing });
+        let mut view =
+            Membership::new(peer(0).id().clone(), view.founding().clone(), Vec::new(), admitted.collect(), at(0));
+        for seed in [1, 2] {
+            assert_eq!(knock(&mut view, seed, Some(ticket.credential(peer(seed).id())), at(10_000)), Ok(true));
+        }
+        assert!(view.poll_actions().contains(&Action::Forget("gone 1".parse().unwrap())));
+        assert_eq!(view.admitted().count(), 10_000);
+    }
+}
+
+#[test]
 fn an_advertisement_must_be_current_its_senders_and_of_this_group() {
     let (mut view, other) = (group(Policy::Open), group(Policy::Invite));
     let mut offer = |ad, sender| view.handle_ad(&ad, Source::Stranger(peer(sender).id()), at(DAY)).err();
