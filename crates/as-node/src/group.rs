@@ -4,7 +4,7 @@ use std::time::Duration;
 use as_gossip::Trail;
 use as_identity::Epoch;
 use as_identity::revocation::Reason;
-use as_membership::{Contact, Founding, Invitation, InviteError, Ticket};
+use as_membership::{Contact, Founding, Invitation, InviteError, PASSING, Ticket};
 use as_store::Batch;
 use as_wire::ad::{Endpoint, PeerAd, Role, Target};
 use as_wire::message::Message;
@@ -128,7 +128,10 @@ impl Group {
     /// Makes a ticket. The founder can, and so can a peer that joined with a delegate ticket.
     pub async fn invite(&self, invitation: Invitation) -> Result<Ticket, Error> {
         let local = self.local();
-        let others = self.members().await?.into_iter().filter(|member| member.linked);
+        let mut members = self.members().await?;
+        // A peer that keeps nothing is unlikely to outlast the ticket.
+        members.sort_by_key(|member| member.ad.has_hint(PASSING));
+        let others = members.into_iter().filter(|member| member.linked);
         let everyone = [(local.id().clone(), self.endpoints().to_vec())].into_iter();
         let contacts: Vec<_> = (everyone.chain(others.map(|member| (member.ad.issuer, member.ad.endpoints))))
             .filter(|(_, endpoints)| !endpoints.is_empty())

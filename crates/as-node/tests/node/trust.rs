@@ -65,6 +65,28 @@ fn a_fleet_moves_to_a_new_ticket_and_the_old_one_puts_out_whoever_kept_it() {
     });
 }
 
+#[test]
+fn a_ticket_names_lasting_members_before_passing_ones() {
+    Sim::run(7, async |sim| {
+        let a = sim.node("a").await;
+        let founder = a.join(Join::found("g")).await.unwrap();
+        let (ticket, mut nodes) = (fleet_ticket(&founder).await, vec![sim.node("b").await, sim.node("c").await]);
+        for host in ["u", "v", "w", "x", "y", "z"] {
+            let env = Env { store: Env::default().store, ..sim.env(host) };
+            let config = Config { listen: vec![sim.endpoint(host)], ..Config::default() };
+            nodes.push(Node::start(sim.identity(host), env, config).await.unwrap());
+        }
+        for node in &nodes {
+            enter(node, Join::ticket(ticket.clone())).await.unwrap();
+        }
+        sleep(SOON).await;
+        let ticket = fleet_ticket(&founder).await;
+        let mut named: Vec<_> = ticket.contacts().iter().map(|it| it.endpoints[0].address.as_str()).collect();
+        named.sort_unstable();
+        assert_eq!(named, ["a", "b", "c"]);
+    });
+}
+
 #[derive(Debug)]
 struct Badge;
 
