@@ -117,6 +117,8 @@ pub(crate) struct Driver {
     strangers: Bucket,
     authority_version: u64,
     protocols: JoinSet<()>,
+    /// The callers of `Node::stop`.
+    stoppers: Vec<oneshot::Sender<()>>,
 }
 
 /// What all of a node's groups share.
@@ -170,6 +172,7 @@ impl Driver {
             strangers,
             authority_version: 0,
             protocols: JoinSet::new(),
+            stoppers: Vec::new(),
         };
         tokio::spawn(driver.run(commands, inputs)).abort_handle()
     }
@@ -177,17 +180,19 @@ impl Driver {
     async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>, mut inputs: mpsc::Receiver<Input>) {
         let mut tick = interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let stopped = loop {
+        while self.stoppers.is_empty() {
             tokio::select! {
                 biased;
                 _ = tick.tick() => self.tick(),
                 command = commands.recv() => match command {
-                    Some(Command::Stop(stopped)) => break stopped,
                     Some(command) => self.handle_command(command),
                     None => return,
                 },
-                Some(Ok(Some((group, to, answer)))) = self.host.answers.join_next() => {
-                    self.handle_command(Command::Group(group, GroupCommand::Send(to, answer)));
+                // Were an empty answer to fail the pattern, those behind it would wait for some other event.
+                Some(answer) = self.host.answers.join_next() => {
+                    if let Ok(Some((group, to, message))) = answer {
+                        self.handle_command(Command::Group(group, GroupCommand::Send(to, message)));
+                    }
                 }
                 Some(input) = inputs.recv() => self.handle_input(input),
             }
@@ -196,19 +201,35 @@ impl Driver {
                 // Its protocols say no more, since whatever they say is in another process's name.
                 return;
             }
-        };
+        }
 
         drop(inputs);
-        self.circles.values_mut().for_each(|circle| circle.outlets.clear());
-        _ = timeout(STOP_PATIENCE, async { while self.protocols.join_next().await.is_some() {} }).await;
+        _ = timeout(STOP_PATIENCE, self.end_protocols(&mut commands)).await;
         while let Ok(command) = commands.try_recv() {
             self.handle_command(command);
         }
         self.protocols.shutdown().await;
         _ = self.host.store.commit(Batch::default()).await;
         self.host.links.drain(STOP_PATIENCE).await;
+        let stoppers = std::mem::take(&mut self.stoppers);
         drop(self);
-        _ = stopped.send(());
+        stoppers.into_iter().for_each(|stopper| _ = stopper.send(()));
+    }
+
+    /// Closes the protocols' inboxes, and does as they ask until they have ended.
+    async fn end_protocols(&mut self, commands: &mut mpsc::UnboundedReceiver<Command>) {
+        loop {
+            self.circles.values_mut().for_each(|circle| circle.outlets.clear());
+            tokio::select! {
+                biased;
+                ended = self.protocols.join_next() => {
+                    if ended.is_none() {
+                        return;
+                    }
+                }
+                Some(command) = commands.recv() => self.handle_command(command),
+            }
+        }
     }
 
     fn handle_command(&mut self, command: Command) {
@@ -275,7 +296,7 @@ impl Driver {
                     }
                 }
             }
-            Command::Stop(_) => {}
+            Command::Stop(stopper) => self.stoppers.push(stopper),
         }
     }
 

@@ -347,6 +347,63 @@ fn a_datagram_that_comes_before_its_protocol_starts_is_kept_for_it() {
     });
 }
 
+/// The first event that `pick` makes something of.
+async fn first<T>(inbox: &mut Inbox, pick: impl Fn(Event) -> Option<T>) -> T {
+    loop {
+        if let Some(picked) = pick(inbox.next().await.unwrap()) {
+            return picked;
+        }
+    }
+}
+
+#[test]
+fn an_empty_answer_to_a_digest_does_not_hold_up_the_next() {
+    Sim::run(17, async |sim| {
+        let fleet = fleet(sim, &["a", "b"]).await;
+        let [mut asker, mut asked] = [0, 1].map(|place| fleet[place].1.listen(vec![Route::Stream("news".into())]));
+        let digest = Message::digests([("news".into(), Bytes::new())].into());
+        let reply = |event: Event| if let Event::Digests { reply, .. } = event { Some(reply) } else { None };
+        for _ in 0..10 {
+            (0..2).for_each(|_| fleet[0].1.send(sim.identity("b").id().clone(), digest.clone()));
+            let (empty, full) = (first(&mut asked, reply).await, first(&mut asked, reply).await);
+            drop(empty);
+            sleep(Duration::from_millis(1)).await;
+            full.send([("news".into(), Bytes::from_static(b"lacking"))].into()).unwrap();
+            // Simulated time: a few trips, and well under one of the driver's ticks.
+            let delta = first(&mut asker, |event| matches!(event, Event::Delta { .. }).then_some(()));
+            assert!(tokio::time::timeout(Duration::from_millis(60), delta).await.is_ok());
+        }
+    });
+}
+
+/// A protocol that greets every member as it ends.
+struct Farewell;
+
+impl Protocol for Farewell {
+    fn routes(&self) -> Vec<Route> {
+        Vec::new()
+    }
+
+    async fn run(self, group: Group, mut inbox: Inbox) {
+        while inbox.next().await.is_some() {}
+        for member in group.members().await.unwrap() {
+            group.send(member.ad.issuer, Message::pipe("test:echo", &true));
+        }
+    }
+}
+
+#[test]
+fn a_stopping_node_answers_its_protocols_until_they_have_ended() {
+    Sim::run(18, async |sim| {
+        let fleet = fleet(sim, &["a", "b"]).await;
+        let heard = board(&fleet[1].1);
+        fleet[0].1.register(Farewell);
+        fleet[0].0.stop().await;
+        sleep(SOON).await;
+        assert_eq!(*heard.0.lock(), [true.to_bytes()]);
+    });
+}
+
 #[test]
 fn groups_are_remembered_in_the_order_joined_whatever_the_clock_does() {
     Sim::run(16, async |sim| {
