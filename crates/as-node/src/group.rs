@@ -1,7 +1,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use as_gossip::Trail;
 use as_identity::Epoch;
 use as_identity::revocation::Reason;
 use as_membership::{Contact, Founding, Invitation, InviteError, PASSING, Ticket};
@@ -105,7 +104,7 @@ impl Group {
     /// Waits until a member has admitted this peer. Fails at a refusal that settles the matter, or after `patience`
     /// with the likely cause.
     pub async fn admitted(&self, patience: Duration) -> Result<(), Error> {
-        let deadline = self.local().now().uptime + millis(patience);
+        let deadline = self.local().uptime() + millis(patience);
         let admitted = self.ask(|reply| GroupCommand::Admitted { deadline, reply }).await?;
         if self.trust().revocations().has_peer(self.local().id()) {
             return Err(Error::Revoked);
@@ -252,9 +251,8 @@ impl Group {
 
     /// Passes on those of a delivery's items that the protocol has checked and found new.
     pub fn forward(&self, rumors: &Rumors, items: Vec<Bytes>) {
-        if !items.is_empty() {
-            let trail: Trail = rumors.trail.clone();
-            self.tell(GroupCommand::Forward { stream: rumors.stream.clone(), items, trail });
+        if !items.is_empty() && !rumors.is_spread {
+            self.tell(GroupCommand::Forward { stream: rumors.stream.clone(), items, trail: rumors.trail.clone() });
         }
     }
 

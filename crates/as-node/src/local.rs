@@ -173,7 +173,7 @@ impl Local {
 
     /// Tells the operator something, as a `tracing` warning and through [`notices`](Self::notices).
     pub fn notice(&self, text: String) {
-        self.tally.notice(text, self.now().uptime);
+        self.tally.notice(text, self.uptime());
     }
 
     /// The notices from now on.

@@ -125,6 +125,8 @@ pub struct Rumors {
     /// Set when the publisher waits to hear what became of them.
     pub receipt: Option<Receipt>,
     pub(crate) trail: Trail,
+    /// Every member has been sent them, so forwarding them would wake the driver for nothing.
+    pub(crate) is_spread: bool,
 }
 
 /// What is owed to a publisher; see [`Group::confirm_stored`].
@@ -163,7 +165,7 @@ pub(crate) fn inbox(routes: Vec<Route>) -> (Outlet, Inbox) {
 impl Rumors {
     pub(crate) fn of(from: PeerId, Bundle { stream, hops, reached, items, serial }: Bundle) -> Self {
         let receipt = serial.map(|serial| Receipt { publisher: from.clone(), serial });
-        Self { trail: Trail::after(from.clone(), hops, reached), from, stream, items, receipt }
+        Self { trail: Trail::after(from.clone(), hops, reached), from, stream, items, receipt, is_spread: false }
     }
 
     /// The member that published them, if they came straight from it. Any other sender may not have looked at them.

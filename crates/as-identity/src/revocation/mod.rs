@@ -144,6 +144,9 @@ impl Revocations {
     /// Whether a claim that an agent made at this time holds nothing: the agent or its peer is revoked, or one of its
     /// keys has been since.
     pub fn frees(&self, agent: &AgentId, claimed: Millis) -> bool {
+        if self.version() == 0 {
+            return false;
+        }
         let keys = format!("{}:{agent}#", TargetKind::AgentKey.as_str());
         self.cutoff(agent, None).is_some() || {
             let credentials = &self.streams.read()[Stream::Credentials as usize];

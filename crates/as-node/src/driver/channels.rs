@@ -14,7 +14,7 @@ const PERIOD: Millis = 60_000;
 
 impl Driver {
     pub(super) fn review_channels(&mut self) {
-        let (uptime, host) = (self.host.local.now().uptime, &mut self.host);
+        let (uptime, host) = (self.host.local.uptime(), &mut self.host);
         let version = host.config.authority.as_ref().map_or(0, |authority| authority.version());
         if std::mem::replace(&mut self.authority_version, version) != version || uptime >= host.channels_due {
             host.channels_due = uptime + PERIOD;

@@ -2,6 +2,7 @@
 
 use as_gossip::{BUNDLE_PIPE, BUNDLES, Bundle, DURABLE, EXTENDED, Lazy, RECEIPT_PIPE, TREE, Trail};
 use as_identity::revocation::Stream;
+use as_membership::Member;
 use as_wire::message::{Ack, Have, Message, Ping, PipeData, PullResp, Rumor};
 use as_wire::{Bytes, PeerId, Wire, content_id};
 use rand::seq::IteratorRandom;
@@ -46,7 +47,7 @@ impl Circle {
         escort: Option<Escort>,
     ) {
         self.rounds.stir();
-        let (hops, uptime) = (trail.hops, host.local.now().uptime);
+        let (hops, uptime) = (trail.hops, host.local.uptime());
         // A revocation is not left to wait for a GRAFT.
         let tree = Some(&self.lazy).filter(|_| self.offers(TREE) && revocation_stream(&stream).is_none());
         let mut plan = self.rumors.plan((&self.view, tree), trail, items.len(), uptime, &mut host.rng);
@@ -101,9 +102,10 @@ impl Circle {
         mut message: Message,
         bytes: usize,
     ) -> Result<(), Dropped> {
-        let (malformed, now) = (|error| Dropped::from(&error), host.local.now());
+        let malformed = |error| Dropped::from(&error);
         match message {
             Message::Ping(_) | Message::PingReq(_) | Message::Ack(_) => {
+                let now = host.local.now();
                 if let Message::Ping(Ping { have, .. }) | Message::Ack(Ack { have, .. }) = &mut message {
                     self.lazy.handle_have(&from, have.take().unwrap_or_default(), now.uptime);
                 }
@@ -127,7 +129,7 @@ impl Circle {
             Message::Digest(digest) => self.handle_digest(host, from, digest),
             Message::PullResp(PullResp { deltas }) => self.handle_deltas(host, from, deltas),
             Message::Have(Have { items }) => {
-                self.lazy.handle_have(&from, items, now.uptime);
+                self.lazy.handle_have(&from, items, host.local.uptime());
                 Ok(())
             }
             Message::Graft(graft) => {
@@ -201,7 +203,7 @@ impl Circle {
     }
 
     fn handle_rumors(&mut self, host: &mut Host, rumors: Rumors, bytes: usize) -> Result<(), Dropped> {
-        let Rumors { from, stream, items, receipt, trail } = rumors;
+        let Rumors { from, stream, items, receipt, trail, .. } = rumors;
         // Items that were published together may depend on each other, so the protocol sees all of them or none.
         if items.iter().filter(|item| self.rumors.note(&stream, item)).count() == 0 && receipt.is_none() {
             return Ok(());
@@ -215,13 +217,11 @@ impl Circle {
             }
             Ok(())
         } else if self.outlet(&route).is_some() {
-            let Err(dropped) = self.offer(
-                &route,
-                Event::Rumors(Rumors { from: from.clone(), stream, items, receipt: receipt.clone(), trail }),
-                bytes,
-            ) else {
-                return Ok(());
-            };
+            // For a member without bundles, forwarding also keeps the items in the tree.
+            let is_served = |member: &Member| trail.reached.contains(member.id()) && member.ad.has_hint(BUNDLES);
+            let is_spread = !host.config.plain && self.view.members().all(is_served);
+            let rumors = Rumors { from: from.clone(), stream, items, receipt: receipt.clone(), trail, is_spread };
+            let Err(dropped) = self.offer(&route, Event::Rumors(rumors), bytes) else { return Ok(()) };
             Err(dropped)
         } else {
             self.spread(host, stream, items, trail, None, None);

@@ -136,7 +136,7 @@ impl Links {
     /// Dials a member because there is something to send it, unless that was tried a moment ago.
     pub(super) fn dial_for_traffic(&mut self, contact: Contact) -> Option<LinkId> {
         let peer = contact.peer.clone().filter(|peer| !self.dialled_at.contains_key(peer))?;
-        self.dialled_at.insert(peer, self.local.now().uptime);
+        self.dialled_at.insert(peer, self.local.uptime());
         self.dial(contact)
     }
 
@@ -386,7 +386,7 @@ impl Links {
             queue: sender,
             queued,
             task: self.tasks.spawn(run(task)),
-            since: self.local.now().uptime,
+            since: self.local.uptime(),
             dialled: None,
             endpoint: None,
             open: false,

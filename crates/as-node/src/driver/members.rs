@@ -1,7 +1,7 @@
 //! Performing what membership decides, and telling the operator when nobody is in reach.
 
 use as_gossip::{HOPS, Trail};
-use as_membership::{Action, Credential, Heard, Member, ROUTES_PIPE, Refusal, Source};
+use as_membership::{Action, Credential, Heard, Member, Now, ROUTES_PIPE, Refusal, Source};
 use as_store::Batch;
 use as_wire::ad::{Endpoint, PeerAd, SignedAd};
 use as_wire::message::{Message, Ping, PipeData, PullResp, Rumor};
@@ -156,9 +156,9 @@ impl Circle {
     }
 
     /// Performs the view's actions and hands out reports. Adds to `spare` the members whose links it can do without.
-    pub(super) fn settle(&mut self, host: &mut Host, spare: &mut Vec<PeerId>) {
+    pub(super) fn settle(&mut self, host: &mut Host, now: Now, spare: &mut Vec<PeerId>) {
         loop {
-            self.view.flush(host.local.now());
+            self.view.flush(now);
             let actions = self.view.poll_actions();
             if actions.is_empty() {
                 break;
@@ -171,7 +171,6 @@ impl Circle {
             self.outlets.iter().for_each(|outlet| _ = outlet.offer(Event::Trust, 0));
         }
 
-        let uptime = host.local.now().uptime;
         if self.view.linked().next().is_some() {
             (self.alone_since, self.trouble) = (None, None);
             if !std::mem::replace(&mut self.remembered, true) {
@@ -180,9 +179,9 @@ impl Circle {
             self.waiting.drain(..).for_each(|(_, reply)| _ = reply.send(Ok(())));
             return;
         }
-        self.alone_since.get_or_insert(uptime);
+        self.alone_since.get_or_insert(now.uptime);
         let hopeless = self.is_revoked(host) || self.hopeless && self.trouble.is_some();
-        for (_, reply) in self.waiting.extract_if(.., |(deadline, _)| hopeless || *deadline <= uptime) {
+        for (_, reply) in self.waiting.extract_if(.., |(deadline, _)| hopeless || *deadline <= now.uptime) {
             _ = reply.send(Err(self.trouble.clone().unwrap_or(Trouble::NoSeed)));
         }
     }

@@ -324,12 +324,12 @@ impl Driver {
     /// Performs whatever the last event has made due, until nothing is.
     fn settle(&mut self) {
         loop {
-            let relinked = self.host.links.poll_changes();
+            let (relinked, now) = (self.host.links.poll_changes(), self.host.local.now());
             let (mut spare, mut parked) = (Vec::new(), Vec::new());
             for circle in self.circles.values_mut() {
                 relinked.iter().for_each(|peer| circle.relink(&mut self.host, peer));
-                circle.settle(&mut self.host, &mut spare);
-                parked.extend(circle.parked.is_due(self.host.local.uptime()).then(|| circle.id.clone()));
+                circle.settle(&mut self.host, now, &mut spare);
+                parked.extend(circle.parked.is_due(now.uptime).then(|| circle.id.clone()));
             }
             if spare.is_empty() && relinked.is_empty() && parked.is_empty() {
                 return;

@@ -82,7 +82,7 @@ impl Driver {
             self.refuse(link, envelope, &message, Refusal::WrongGroup);
             return Err(Dropped::WrongGroup);
         };
-        let fault = screen::fault(envelope, circle, &self.replay, &host.local);
+        let fault = screen::fault(envelope, circle, &self.replay, me, now);
         if let Some(Fault::Barred(refusal)) = fault {
             self.refuse(link, envelope, &message, refusal);
             return Err(Dropped::Barred);
@@ -234,7 +234,7 @@ impl Driver {
         let (host, from) = (&mut self.host, &envelope.from);
         let Message::Rumor(rumor) = message else { return };
         let Some(ad) = read_ad(&rumor.payload).filter(|ad| rumor.stream == PEERS && ad.issuer == *from) else { return };
-        if !self.strangers.take(1, host.local.now().uptime) {
+        if !self.strangers.take(1, host.local.uptime()) {
             return;
         }
         match refusal {

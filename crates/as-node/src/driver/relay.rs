@@ -169,7 +169,7 @@ impl Driver {
     /// A carried frame can come twice, or back to its sender, with nobody at fault.
     fn is_news(&self, envelope: &Envelope) -> Result<bool, Dropped> {
         let circle = self.circles.get(&envelope.group).ok_or(Dropped::WrongGroup)?;
-        match screen::fault(envelope, circle, &self.replay, &self.host.local) {
+        match screen::fault(envelope, circle, &self.replay, self.host.local.id(), self.host.local.now()) {
             None => Ok(envelope.from != *self.host.local.id()),
             Some(Fault::Replayed) => Ok(false),
             Some(fault) => Err(fault.into()),

@@ -1,9 +1,9 @@
 //! What every authenticated frame goes through, whether it came on its sender's link or was carried.
 
 use as_identity::{Verified, unbatch};
-use as_membership::Refusal;
+use as_membership::{Now, Refusal};
 use as_wire::message::{Batch, Kind};
-use as_wire::{DRIFT, Envelope, Millis};
+use as_wire::{DRIFT, Envelope, Millis, PeerId};
 
 use super::circle::Circle;
 use super::replay::{MAX_AGE, Replay};
@@ -28,9 +28,9 @@ impl From<Fault> for Dropped {
 }
 
 /// The first that a frame has.
-pub(super) fn fault(envelope: &Envelope, circle: &Circle, replay: &Replay, local: &Local) -> Option<Fault> {
-    let (from, now) = (&envelope.from, local.now());
-    match circle.view.bars(from, now).filter(|_| from != local.id()) {
+pub(super) fn fault(envelope: &Envelope, circle: &Circle, replay: &Replay, me: &PeerId, now: Now) -> Option<Fault> {
+    let from = &envelope.from;
+    match circle.view.bars(from, now).filter(|_| from != me) {
         Some(refusal) => Some(Fault::Barred(refusal)),
         None if !is_recent(envelope, now.wall) => Some(Fault::Clock),
         None => replay.has_seen(from, &envelope.stamp).then_some(Fault::Replayed),
