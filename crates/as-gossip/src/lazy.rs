@@ -69,7 +69,7 @@ impl Lazy {
     }
 
     /// Whether a member is only told of rumors.
-    pub fn is_pruned(&self, member: &PeerId) -> bool {
+    pub(crate) fn is_pruned(&self, member: &PeerId) -> bool {
         self.pruned.contains(member)
     }
 

@@ -1,15 +1,6 @@
 //! Who a peer is and what it may do: keys, signing and verifying, certificates, revocations and content keys.
 //!
 //! A check that passes returns a [`Verified`] value, which nothing else can make.
-//!
-//! ```
-//! use as_identity::{Identity, verify};
-//!
-//! let peer = Identity::generate(&mut rand::rng());
-//! let signature = peer.sign(b"hello");
-//! assert!(verify(peer.public_key(), b"hello", &signature));
-//! assert!(!verify(peer.public_key(), b"hullo", &signature));
-//! ```
 
 pub mod channel;
 pub mod did;

@@ -149,11 +149,6 @@ impl Ticket {
         self.fields.delegation.not_after
     }
 
-    /// Whether it admits more than one peer.
-    pub fn admits_many(&self) -> bool {
-        self.fields.delegation.label != ONE_PEER
-    }
-
     /// Whether its holder may invite others.
     pub fn may_invite(&self) -> bool {
         self.fields.may_invite

@@ -144,7 +144,7 @@ pub struct Departure(CancellationToken);
 #[derive(Clone)]
 pub(crate) struct Escort(Arc<DropGuard>);
 
-/// A protocol's events.
+/// A protocol's events. Read it or drop it: word of members coming and going waits in it without a bound.
 pub struct Inbox {
     events: mpsc::UnboundedReceiver<(Event, usize)>,
     bytes: Arc<AtomicUsize>,
@@ -228,7 +228,7 @@ impl Outlet {
         })
     }
 
-    /// Delivers one of the node's own events, whose number is bounded by the protocol's own doings.
+    /// Delivers one of the node's own events, which nothing would repair if it were dropped.
     pub(crate) fn tell(&self, event: Event) {
         _ = self.events.send((event, 0));
     }

@@ -1,8 +1,8 @@
 //! The time by which a peer judges leases: steady whatever the system's clock does, and agreed with its members.
 //!
 //! A step of the system's clock is not followed, since it would lapse every running claim. A peer whose time differs
-//! from a member's takes that if more members share it, or as many and it has been steady for longer. And all of them drift, never by much
-//! in one lease, towards what most of their system clocks say.
+//! from a member's takes that if more members share it, or as many and it has been steady for longer. And all of
+//! them drift, never by much in one lease, towards what most of their system clocks say.
 
 use std::collections::BTreeMap;
 

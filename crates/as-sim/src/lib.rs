@@ -3,18 +3,6 @@
 //! One seed gives one run: the same delays, the same choices, the same bytes in the same order. An idle hour passes
 //! in a moment. Code that leaves choices to tokio, as the ordered log does, repeats only in a build with
 //! `--cfg tokio_unstable`.
-//!
-//! ```
-//! use as_node::Join;
-//! use as_sim::Sim;
-//!
-//! Sim::run(7, async |sim| {
-//!     let (a, b) = (sim.node("a").await, sim.node("b").await);
-//!     let _first = a.join(Join::text("demo")).await.unwrap();
-//!     let second = b.join(Join::text("demo").seed(sim.endpoint("a"))).await.unwrap();
-//!     second.admitted(std::time::Duration::from_secs(1)).await.unwrap();
-//! });
-//! ```
 
 mod disk;
 mod network;

@@ -95,7 +95,7 @@ impl Writer {
     }
 
     /// Writes a key and its value, or null.
-    pub fn nullable(&mut self, key: &str, value: Option<&impl Wire>) -> &mut Self {
+    pub(crate) fn nullable(&mut self, key: &str, value: Option<&impl Wire>) -> &mut Self {
         match value {
             Some(value) => self.field(key, value),
             None => self.field(key, &None::<bool>),

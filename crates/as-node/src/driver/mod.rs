@@ -1,5 +1,6 @@
 //! The task that holds a node's state. It performs what membership and gossip decide.
 
+mod ads;
 mod batch;
 mod callers;
 mod channels;

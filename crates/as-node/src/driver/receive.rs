@@ -8,10 +8,10 @@ use as_wire::message::{Ack, Message, Rumor};
 use as_wire::{Envelope, PeerId, Wire};
 
 use super::Driver;
+use super::ads::read_ad;
 use super::circle::PEERS;
 use super::gossip::revocation_stream;
 use super::link::{Input, LinkId};
-use super::members::read_ad;
 use super::screen::{self, Fault, is_recent};
 use crate::{CLOCK_PIPE, Dropped, Error, Frames, Reading, Trouble};
 

@@ -70,11 +70,6 @@ impl Circle {
         self.trust.revocations.has_peer(host.local.id())
     }
 
-    /// Why this peer has no part in the group, if it is revoked.
-    pub(super) fn standing(&self, host: &Host) -> Result<(), Error> {
-        if self.is_revoked(host) { Err(Error::Revoked) } else { Ok(()) }
-    }
-
     fn close_tickets_of(&mut self, host: &mut Host, peer: &PeerId, successor: Option<&PeerId>) -> Result<(), Rejected> {
         let admitted = self.view.admitted().find(|it| it.peer == *peer);
         let founder = self.trust.revocations.founder() == Some(host.local.id());
@@ -140,7 +135,9 @@ impl Circle {
             batch.put(revoked_key(&self.id, stream, &revoked.target), revoked.signed.clone());
         }
         drop(host.store.commit(batch));
-        self.standing(host).unwrap_or_else(|revoked| host.local.notice(revoked.to_string()));
+        if self.is_revoked(host) {
+            host.local.notice(Error::Revoked.to_string());
+        }
         self.view.review(host.local.now());
         (self.stirred, host.channels_due) = (true, 0);
     }
