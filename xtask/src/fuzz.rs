@@ -8,6 +8,8 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::cargo::{cargo, execute, output};
+
 const TARGETS: [&str; 8] = ["record", "space", "peer", "text", "certificate", "store", "gateway", "beacon"];
 const COVERAGE: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
@@ -45,24 +47,11 @@ pub(crate) fn run(Options { targets, seconds, jobs }: Options) -> Result<()> {
 }
 
 fn build(dir: &Path) -> Result<PathBuf> {
-    let host = Command::new("rustc").args(["--print", "host-tuple"]).output().context("cannot run rustc")?.stdout;
-    let host = str::from_utf8(&host)?.trim();
+    let host = output(Command::new("rustc").args(["--print", "host-tuple"]))?;
+    let (host, mut build) = (host.trim(), cargo());
     // With a target named, the flags reach no build script.
-    let status = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
-        .args([
-            "build",
-            "--package=as-fuzz",
-            "--features=libfuzzer",
-            "--profile=fuzz",
-            "--target",
-            host,
-            "--target-dir",
-        ])
-        .arg(dir)
-        .env("RUSTFLAGS", COVERAGE)
-        .current_dir(crate::root())
-        .status()?;
-    ensure!(status.success(), "the instrumented build failed");
+    build.args(["build", "--package=as-fuzz", "--features=libfuzzer", "--profile=fuzz", "--target", host]);
+    execute(build.arg("--target-dir").arg(dir).env("RUSTFLAGS", COVERAGE))?;
     Ok(dir.join(host).join("fuzz/libfuzzer"))
 }
 

@@ -25,6 +25,7 @@ use self::fleet::Fleet;
 use self::history::History;
 pub(crate) use self::soak::{Soak, soak};
 use self::writers::Writers;
+use crate::cargo::{cargo, execute};
 
 const TICK: Duration = Duration::from_millis(200);
 const LONGEST_CALM: Duration = Duration::from_secs(60);
@@ -109,8 +110,6 @@ async fn phases(dir: &Path, length: Duration, seed: u64) -> Result<()> {
 }
 
 pub(crate) fn build() -> Result<PathBuf> {
-    let mut cargo = std::process::Command::new(env!("CARGO"));
-    cargo.args(["build", "--release", "--quiet", "--workspace", "--bin", "aspace"]).current_dir(crate::root());
-    ensure!(cargo.status()?.success(), "cannot build aspace");
+    execute(cargo().args(["build", "--release", "--quiet", "--workspace", "--bin", "aspace"]))?;
     Ok(std::env::current_exe()?.with_file_name("aspace"))
 }
