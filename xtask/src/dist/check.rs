@@ -7,11 +7,11 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process_group};
 use toml::{Table, Value};
 
+use super::notices::NOTICES;
 use super::{Dist, Part, venv};
-use crate::cargo::{cargo, execute};
+use crate::cargo::{ProcessGroup, cargo, execute, output};
 
 /// How long an example may run.
 const PATIENCE: Duration = Duration::from_mins(2);
@@ -36,20 +36,20 @@ impl Dist {
     pub(super) fn check(&self, checks: &[Check]) -> Result<()> {
         // One folder for all, so that the packaged crates are not compiled again for having moved.
         let outside = tempfile::tempdir()?;
-        for check in checks {
-            let outside = outside.path();
+        let outside = outside.path();
+        try_all(checks, |check| {
             let checked = match check {
                 Check::Archive => self.check_archive(outside),
                 Check::Wheel => self.check_wheel(outside),
-                Check::Lower => ["as-node", "as-space"].iter().try_for_each(|name| self.check_crate(name, outside)),
+                Check::Lower => try_all(["as-node", "as-space"], |name| self.check_crate(name, outside)),
                 Check::Facade => self.check_crate("agentspaces", outside),
                 Check::Features => self.check_features(outside),
                 Check::Git => self.check_git(outside),
             };
             checked.with_context(|| format!("the check of {check:?} failed"))?;
             println!("checked {check:?}");
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn check_archive(&self, outside: &Path) -> Result<()> {
@@ -57,11 +57,16 @@ impl Dist {
         for path in ["README.md", "LICENSE", "completions/_aspace", "deploy"] {
             ensure!(top.join(path).exists(), "the archive lacks {path}");
         }
+        check_notices(&fs::read_to_string(top.join(NOTICES)).with_context(|| format!("the archive lacks {NOTICES}"))?)?;
         run_command(&top, outside)
     }
 
     fn check_wheel(&self, outside: &Path) -> Result<()> {
         let programs = venv(&outside.join("venv"), &self.built(Part::Wheel)?[0])?;
+        let read = format!(
+            "import importlib.metadata as m; print(m.distribution('agentspaces').read_text('licenses/{NOTICES}'))"
+        );
+        check_notices(&output(Command::new(programs.join("python")).args(["-X", "utf8", "-c", &read]))?)?;
         fs::write(outside.join("example.py"), block("as-python", "python")?)?;
         run_example(Command::new(programs.join("python")).arg("example.py"), outside)?;
         run_command(&programs, outside)
@@ -87,12 +92,11 @@ impl Dist {
             |features| format!("agentspaces = {{ version = '*', default-features = false, features = [{features}] }}");
         let alone = facade.features.keys().map(|feature| format!("'{feature}'")).chain([String::new()]).map(with);
         let all = self.workspace.published().map(|it| format!("{} = '*'\n", it.name)).collect();
-        for dependencies in alone.chain([all]) {
+        try_all(alone.chain([all]), |dependencies: String| {
             let folder = self.new_crate(&format!("[dependencies]\n{dependencies}"), "fn main() {}", outside)?;
             let mut check = self.cargo_in(&folder);
-            execute(check.args(["check", "--quiet", "--offline", self.profile()])).context(dependencies)?;
-        }
-        Ok(())
+            execute(check.args(["check", "--quiet", "--offline", self.profile()])).context(dependencies)
+        })
     }
 
     /// Writes a crate whose dependencies of this workspace are the packaged ones. It has the workspace's locked versions
@@ -132,6 +136,21 @@ impl Dist {
     }
 }
 
+/// Goes on after a failure, since a run is long, and then gives every one.
+fn try_all<T>(items: impl IntoIterator<Item = T>, check: impl Fn(T) -> Result<()>) -> Result<()> {
+    let failures: Vec<_> = items.into_iter().filter_map(|it| check(it).err()).map(|it| format!("{it:#}")).collect();
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}
+
+/// They must name a crate in Rust and one that bundles C, and have the licences' own words.
+fn check_notices(notices: &str) -> Result<()> {
+    for words in ["tokio v", "aws-lc-sys v", "Permission is hereby granted", "Mozilla Public License"] {
+        ensure!(notices.contains(words), "{NOTICES} is missing, or lacks {words:?}");
+    }
+    Ok(())
+}
+
 fn one(key: &str, value: impl Into<Value>) -> Value {
     Value::Table(Table::from_iter([(key.into(), value.into())]))
 }
@@ -168,11 +187,9 @@ fn run_example(command: &mut Command, outside: &Path) -> Result<String> {
     let printed = outside.join("printed");
     command.current_dir(outside).env("TMPDIR", outside).stdin(Stdio::null()).stdout(fs::File::create(&printed)?);
     let mut child = command.process_group(0).spawn()?;
-    let (group, (sender, ended)) = (Pid::from_child(&child), std::sync::mpsc::channel());
+    let (_group, (sender, ended)) = (ProcessGroup::led_by(child.id()), std::sync::mpsc::channel());
     std::thread::spawn(move || sender.send(child.wait()));
-    let status = ended.recv_timeout(PATIENCE);
-    _ = kill_process_group(group, Signal::KILL);
-    let status = status.context("the example does not end")??;
+    let status = ended.recv_timeout(PATIENCE).context("the example does not end")??;
     ensure!(status.success(), "the example ended with {status}");
     Ok(fs::read_to_string(printed)?)
 }

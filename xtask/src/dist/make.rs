@@ -7,6 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::notices::{NOTICES, notices};
 use super::{Dist, venv};
 use crate::cargo::{cargo, execute, output};
 
@@ -75,6 +76,7 @@ impl Dist {
         for (shell, file) in SHELLS {
             fs::write(completions.join(file), output(Command::new(top.join("aspace")).args(["completions", shell]))?)?;
         }
+        fs::write(top.join(NOTICES), notices(&["--package=aspace"])?)?;
         // Only what git tracks, so that no local secret beside a deployment file is shipped.
         let tracked = output(Command::new("git").args(["ls-files", "-z"]).args(PAPERS).current_dir(crate::root()))?;
         for file in tracked.split_terminator('\0') {
@@ -89,6 +91,10 @@ impl Dist {
     fn make_wheel(&self) -> Result<()> {
         let mut maturin = Command::new(venv(&self.workspace.target.join("maturin-venv"), MATURIN)?.join("maturin"));
         maturin.args(["build", self.profile(), "--out"]).arg(&self.folder);
-        execute(maturin.current_dir(crate::root().join("crates/as-python")))
+        let folder = crate::root().join("crates/as-python");
+        fs::write(folder.join(NOTICES), notices(&["--package=as-python", "--features=wheel"])?)?;
+        let built = execute(maturin.current_dir(&folder));
+        fs::remove_file(folder.join(NOTICES))?;
+        built
     }
 }

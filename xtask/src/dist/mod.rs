@@ -2,6 +2,7 @@
 
 mod check;
 mod make;
+mod notices;
 
 use std::fs;
 use std::path::{Path, PathBuf};
