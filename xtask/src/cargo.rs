@@ -1,12 +1,13 @@
-//! Running cargo and other programs, and what cargo says of the workspace.
+//! Running cargo, and what it says of the workspace.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process_group};
+use anyhow::{Context, Result};
 use serde::Deserialize;
+
+use crate::programs::{execute, output};
 
 #[derive(Deserialize)]
 pub(crate) struct Workspace {
@@ -38,9 +39,6 @@ pub(crate) struct Dependency {
     pub(crate) path: Option<String>,
 }
 
-/// Kills a process group when it is dropped.
-pub(crate) struct ProcessGroup(Pid);
-
 impl Workspace {
     pub(crate) fn read() -> Result<Self> {
         Self::metadata(&["--no-deps"])
@@ -61,19 +59,6 @@ impl Workspace {
 
     fn metadata(options: &[&str]) -> Result<Self> {
         Ok(serde_json::from_str(&output(cargo().args(["metadata", "--format-version=1"]).args(options))?)?)
-    }
-}
-
-impl ProcessGroup {
-    /// That of a child which was started with `process_group(0)`.
-    pub(crate) fn led_by(id: u32) -> Option<Self> {
-        Pid::from_raw(id.try_into().ok()?).map(Self)
-    }
-}
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        _ = kill_process_group(self.0, Signal::KILL);
     }
 }
 
@@ -101,14 +86,8 @@ fn tree(edges: &str, selection: &[&str], words: usize) -> Result<BTreeSet<String
     Ok(lines.map(|line| Vec::from_iter(line.split_whitespace().take(words)).join(" ")).collect())
 }
 
-/// Runs a program, which must succeed.
-pub(crate) fn execute(command: &mut Command) -> Result<()> {
-    output(command.stdout(Stdio::inherit())).map(drop)
-}
-
-/// The same, and gives what it printed.
-pub(crate) fn output(command: &mut Command) -> Result<String> {
-    let output = command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?} ended with {}", output.status);
-    Ok(String::from_utf8(output.stdout)?)
+/// Builds the command with the whole workspace's features.
+pub(crate) fn build_aspace() -> Result<PathBuf> {
+    execute(cargo().args(["build", "--release", "--quiet", "--workspace", "--bin", "aspace"]))?;
+    Ok(Workspace::read()?.target.join("release/aspace"))
 }

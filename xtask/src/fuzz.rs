@@ -8,7 +8,8 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::cargo::{cargo, execute, output};
+use crate::cargo::cargo;
+use crate::programs::{execute, output};
 
 const TARGETS: [&str; 8] = ["record", "space", "peer", "text", "certificate", "store", "gateway", "beacon"];
 const COVERAGE: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \

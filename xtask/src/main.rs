@@ -13,6 +13,7 @@ mod learn;
 mod mesh;
 #[cfg(target_os = "linux")]
 mod netlab;
+mod programs;
 mod sim;
 
 use std::path::{Path, PathBuf};
@@ -36,7 +37,7 @@ enum Task {
     },
     /// Kill and stop real processes at random, and check what they did
     Chaos(chaos::Chaos),
-    /// Load every door for an hour, with kills, and check that no work is lost and nothing grows
+    /// Load a fleet for an hour, with kills, and check that no work is lost and nothing grows
     Soak(chaos::Soak),
     /// Check conformance vectors through the product's own types
     Conform {

@@ -1,10 +1,12 @@
 //! Each benchmark runs at a small size, passes its own checks and gives its figures.
 #![cfg(target_os = "linux")]
 
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 /// `cargo test --workspace` builds it beside this crate's own binary.
@@ -46,6 +48,16 @@ fn each_benchmark_gives_its_figures_and_leaves_nothing_behind() {
         assert!(keys.iter().all(|key| figures[key].as_f64() > Some(0.0)), "{line}: {figures}");
         assert_eq!(dir.path().read_dir().unwrap().count(), 0, "{line}");
     }
+}
+
+#[test]
+fn a_terminated_benchmark_leaves_nothing_behind() {
+    let (mut command, dir) = (Command::new(env!("CARGO_BIN_EXE_xtask")), tempfile::tempdir().unwrap());
+    let mut child = command.args(["bench", "sync"]).env("TMPDIR", dir.path()).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+    assert_eq!(dir.path().read_dir().unwrap().count(), 0);
 }
 
 #[test]

@@ -44,6 +44,12 @@ fn conform_fails_on_a_wrong_vector_and_names_one_that_it_skips() {
 }
 
 #[test]
+fn conform_fails_on_a_skipped_vector_alone() {
+    let (ok, output) = run_on(["conform", "--vectors"], r#"{ "wire_version": 3, "unheard_of_cbor": "bfff" }"#);
+    assert!(!ok && output.ends_with("1 passed, 0 failed, 1 skipped\n"), "{output}");
+}
+
+#[test]
 fn conform_fails_on_a_missing_form_an_accepted_one_and_a_refused_control() {
     let sound: serde_json::Value = serde_json::from_str(include_str!("../../golden/wire-v3.json")).unwrap();
     let mut vectors = sound.clone();

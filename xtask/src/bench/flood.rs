@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,14 +18,14 @@ use as_transport_tls::Tls;
 use clap::ValueEnum;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::process::{Child, ChildStdout};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::load::within;
+use super::piped::Piped;
 use super::probe::Probe;
 use super::workload::noise;
 
@@ -67,10 +66,7 @@ pub(super) struct Crowd {
 }
 
 /// Dropping it kills the process.
-pub(super) struct Flood {
-    child: Child,
-    answers: Lines<BufReader<ChildStdout>>,
-}
+pub(super) struct Flood(Piped);
 
 #[derive(Serialize, Deserialize)]
 struct Plan {
@@ -107,32 +103,25 @@ impl Flood {
         let endpoints = ticket.contacts().iter().flat_map(|contact| &contact.endpoints);
         let listeners = endpoints.map(|endpoint| endpoint.address.parse()).collect::<Result<_, _>>()?;
         let group = Join::ticket(ticket.clone()).group().context("a ticket names no group")?.to_string();
-        let mut command = super::apart("flood", dir)?;
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-        let mut flood = Self { answers: BufReader::new(child.stdout.take().context("no pipe")?).lines(), child };
-        flood.exchange(serde_json::to_string(&Plan { crowd, conduct, listeners, group, longest })?).await?;
-        Ok(flood)
+        let mut process = Piped::start("flood", dir)?;
+        process.exchange::<u64>(&Plan { crowd, conduct, listeners, group, longest }).await?;
+        Ok(Self(process))
     }
 
     /// How many connections have been made so far, with their handshakes if they have any.
     pub(super) async fn made(&mut self) -> Result<u64> {
-        self.exchange(String::new()).await
+        self.0.exchange(&()).await
     }
 
     pub(super) fn probe(&self) -> Result<Probe> {
-        Probe::of(&self.child)
+        self.0.probe()
     }
 
     /// Gives how many connections were made in all.
     pub(super) async fn stop(mut self) -> Result<u64> {
         let made = self.made().await?;
-        ensure!(self.child.wait().await?.success() && made > 0, "the strangers failed");
-        Ok(made)
-    }
-
-    async fn exchange(&mut self, line: String) -> Result<u64> {
-        self.child.stdin.as_mut().context("no pipe")?.write_all((line + "\n").as_bytes()).await?;
-        Ok(self.answers.next_line().await?.context("the strangers stopped early")?.parse()?)
+        ensure!(made > 0, "the strangers made no connection");
+        self.0.stop().await.map(|()| made)
     }
 }
 

@@ -1,18 +1,16 @@
 //! A peer in a process of its own, which takes [`Order`]s.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use agentspaces::space::{Signing, SpaceSettings};
 use agentspaces::{Invitation, Join, Peer, Security};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::process::{Child, ChildStdout};
 
 use super::orders::Order;
+use super::piped::Piped;
 use super::probe::Probe;
 use super::workload::space_names;
 
@@ -21,8 +19,7 @@ pub(super) struct Member {
     pub(super) id: String,
     /// Admits any number of peers to its group, if it founded that.
     pub(super) ticket: Option<String>,
-    child: Child,
-    answers: Lines<BufReader<ChildStdout>>,
+    process: Piped,
 }
 
 /// How a peer starts, here or in a member's process.
@@ -73,16 +70,13 @@ impl Setup {
 
 impl Member {
     pub(super) async fn start(setup: &Setup) -> Result<Self> {
-        let mut command = super::apart("member", setup.home.parent().unwrap_or(&setup.home))?;
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-        let answers = BufReader::new(child.stdout.take().context("no pipe")?).lines();
-        let mut member = Self { id: String::new(), ticket: None, child, answers };
-        (member.id, member.ticket) = member.exchange(setup).await?;
-        Ok(member)
+        let mut process = Piped::start("member", setup.home.parent().unwrap_or(&setup.home))?;
+        let (id, ticket) = process.exchange(setup).await?;
+        Ok(Self { id, ticket, process })
     }
 
     pub(super) async fn ask<T: DeserializeOwned>(&mut self, order: Order) -> Result<T> {
-        self.exchange(&order).await
+        self.process.exchange(&order).await
     }
 
     /// Waits until `count` entries of a type are available there. It gives up once no more are coming.
@@ -101,17 +95,10 @@ impl Member {
     }
 
     pub(super) fn probe(&self) -> Result<Probe> {
-        Probe::of(&self.child)
+        self.process.probe()
     }
 
-    pub(super) async fn stop(mut self) -> Result<()> {
-        ensure!(self.child.wait().await?.success(), "a peer failed");
-        Ok(())
-    }
-
-    async fn exchange<T: DeserializeOwned>(&mut self, message: &impl Serialize) -> Result<T> {
-        let line = serde_json::to_string(message)? + "\n";
-        self.child.stdin.as_mut().context("no pipe")?.write_all(line.as_bytes()).await?;
-        Ok(serde_json::from_str(&self.answers.next_line().await?.context("a peer stopped early")?)?)
+    pub(super) async fn stop(self) -> Result<()> {
+        self.process.stop().await
     }
 }

@@ -18,8 +18,9 @@ mod log;
 mod member;
 mod orders;
 mod payload;
+mod piped;
 pub(crate) mod probe;
-mod report;
+pub(crate) mod report;
 mod rivals;
 mod safeguards;
 mod scale;
@@ -33,7 +34,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 
 use self::report::Report;
@@ -129,14 +130,11 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         _ => {}
     }
     let dir = tempfile::Builder::new().prefix("aspace-bench-").tempdir()?;
-    tokio::select! {
-        ran = run_in(dir.path(), options) => ran,
-        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
-    }
+    crate::programs::unless_interrupted(run_in(dir.path(), options)).await?
 }
 
 async fn run_in(dir: &Path, Options { bench, json, aspace, peer_bench }: Options) -> Result<()> {
-    let (report, aspace) = (&mut Report::new(json), || aspace.clone().map_or_else(crate::chaos::build, Ok));
+    let (report, aspace) = (&mut Report::new(json), || aspace.clone().map_or_else(crate::cargo::build_aspace, Ok));
     match bench {
         Some(Bench::Cycle(options)) => cycle::run(options, dir, report).await?,
         Some(Bench::Sweep(options)) => sweep::run(options, dir, report).await?,
@@ -181,7 +179,7 @@ async fn suite(json: bool, aspace: &Path, peer_bench: Option<&Path>, dir: &Path)
 /// A benchmark in a process of its own, so that it inherits no memory from another.
 fn apart(line: &str, dir: &Path) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg("bench").args(line.split(' ')).env("TMPDIR", dir);
+    command.arg("bench").args(line.split(' ')).env("TMPDIR", dir).kill_on_drop(true);
     Ok(command)
 }
 

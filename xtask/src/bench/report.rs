@@ -70,7 +70,7 @@ pub(super) fn rounded(value: f64) -> Value {
     if value >= 100.0 { json!(value.round() as u64) } else { json!(format!("{value:.2e}").parse::<f64>().ok()) }
 }
 
-pub(super) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     let middle = values.get(values.len().saturating_sub(1) / 2).zip(values.get(values.len() / 2));

@@ -17,7 +17,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use self::faults::Faults;
@@ -25,7 +24,8 @@ use self::fleet::Fleet;
 use self::history::History;
 pub(crate) use self::soak::{Soak, soak};
 use self::writers::Writers;
-use crate::cargo::{cargo, execute};
+use crate::cargo::build_aspace;
+use crate::programs::unless_interrupted;
 
 const TICK: Duration = Duration::from_millis(200);
 const LONGEST_CALM: Duration = Duration::from_secs(60);
@@ -54,20 +54,13 @@ pub(crate) fn run(Chaos { seconds, seed, aspace }: Chaos) -> Result<()> {
 
 /// Runs a trial in a new directory that has the command in it, and keeps that if the trial fails.
 fn stage(aspace: Option<PathBuf>, trial: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
-    let aspace = aspace.map_or_else(build, Ok)?;
+    let aspace = aspace.map_or_else(build_aspace, Ok)?;
     let dir = tempfile::Builder::new().prefix("aspace-chaos-").tempdir()?;
     // A copy, so that a build during the run does not change what is restarted.
     std::fs::copy(&aspace, dir.path().join("aspace")).with_context(|| format!("cannot copy {}", aspace.display()))?;
-    let ran = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        anyhow::Ok(tokio::select! {
-            ran = trial(dir.path()) => Some(ran),
-            _ = interrupt.recv() => None,
-            _ = terminate.recv() => None,
-        })
-    })?;
-    ran.context("interrupted")?
-        .map_err(|error| anyhow!("{error:#}\nthe homes and logs are kept in {}", dir.keep().display()))
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let ran = runtime.block_on(unless_interrupted(trial(dir.path())))?;
+    ran.map_err(|error| anyhow!("{error:#}\nthe homes and logs are kept in {}", dir.keep().display()))
 }
 
 async fn phases(dir: &Path, length: Duration, seed: u64) -> Result<()> {
@@ -107,9 +100,4 @@ async fn phases(dir: &Path, length: Duration, seed: u64) -> Result<()> {
     }
     println!("no violation");
     Ok(())
-}
-
-pub(crate) fn build() -> Result<PathBuf> {
-    execute(cargo().args(["build", "--release", "--quiet", "--workspace", "--bin", "aspace"]))?;
-    Ok(std::env::current_exe()?.with_file_name("aspace"))
 }

@@ -2,7 +2,7 @@
 
 use agentspaces::learn::wire::Exchange;
 use agentspaces::learn::{Evaluation, Exchanger, Model, Outgoing, Weights};
-use agentspaces::wire::{Wire, payload};
+use agentspaces::wire::Wire;
 use anyhow::{Context, Result, bail};
 
 use super::Vectors;
@@ -19,7 +19,7 @@ pub(super) fn check(v: &Vectors, name: &str) -> Result<bool> {
             (0..round.min(1_000)).try_for_each(|_| answer(v, &mut holder).map(drop))?;
             v.is(name, &answer(v, &mut holder)?.to_bytes())?;
         }
-        "learn_evaluation_cbor" => v.is(name, &payload::encode(&payload::decode::<Evaluation>(&v.bytes(name)?)?)?)?,
+        "learn_evaluation_cbor" => _ = v.entry::<Evaluation>(name)?,
         _ if name.starts_with("learn_exchange_") => _ = v.decode::<Exchange>(name)?,
         _ => return Ok(false),
     }

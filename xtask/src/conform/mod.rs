@@ -63,7 +63,7 @@ pub(crate) fn run(file: &Path) -> Result<()> {
         }
     }
     println!("{passed} passed, {failed} failed, {skipped} skipped");
-    if failed > 0 || passed == 0 {
+    if failed + skipped > 0 || passed == 0 {
         std::process::exit(1);
     }
     Ok(())

@@ -11,7 +11,8 @@ use toml::{Table, Value};
 
 use super::notices::NOTICES;
 use super::{Dist, Part, venv};
-use crate::cargo::{ProcessGroup, cargo, execute, output};
+use crate::cargo::cargo;
+use crate::programs::{ProcessGroup, execute, output};
 
 /// How long an example may run.
 const PATIENCE: Duration = Duration::from_mins(2);

@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 
 use super::notices::{NOTICES, notices};
 use super::{Dist, venv};
-use crate::cargo::{cargo, execute, output};
+use crate::cargo::cargo;
+use crate::programs::{execute, output};
 
 /// What the archive has of the repository. The README links to the rest.
 const PAPERS: [&str; 7] = ["README.md", "LICENSE", "CHANGELOG.md", "SECURITY.md", "deploy", "docs", "spec"];

@@ -14,7 +14,8 @@ use clap::ValueEnum;
 
 use self::check::Check;
 use self::make::Part;
-use crate::cargo::{Workspace, execute};
+use crate::cargo::Workspace;
+use crate::programs::execute;
 
 /// The checksums, as `sha256sum --check` reads them.
 const SUMS: &str = "SHA256SUMS";

@@ -2,7 +2,7 @@
 
 use agentspaces::learn::wire::{Exchange, Kind};
 use agentspaces::learn::{Evaluation, Model, Weights};
-use agentspaces::wire::{content_id, payload};
+use agentspaces::wire::content_id;
 use anyhow::Result;
 
 use super::Kit;
@@ -20,6 +20,5 @@ pub(super) fn add(kit: &mut Kit) -> Result<()> {
     kit.cbor("learn_exchange_accept", &Exchange { kind: Kind::Accept, round: 1, inline, ..busy.clone() });
     kit.cbor("learn_exchange_busy", &busy);
 
-    kit.bytes("learn_evaluation_cbor", payload::encode(&Evaluation { model, epoch: 3, loss: 0.25, content_id: cid })?);
-    Ok(())
+    kit.entry("learn_evaluation", &Evaluation { model, epoch: 3, loss: 0.25, content_id: cid })
 }

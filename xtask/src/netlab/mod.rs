@@ -11,9 +11,8 @@ mod reach;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::internet::Path;
 use self::lab::Lab;
@@ -69,28 +68,20 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     if let Some(Scenario::Copy(end)) = options.scenario {
         return end.run().await;
     }
-    let mut terminate = signal(SignalKind::terminate())?;
-    tokio::select! {
-        ran = run_scenarios(options) => ran,
-        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
-        _ = terminate.recv() => bail!("interrupted"),
-    }
+    crate::programs::unless_interrupted(run_scenarios(options)).await?
 }
 
 async fn run_scenarios(
     Options { scenario, aspace, transports, round_trip, loss, bandwidth, jobs }: Options,
 ) -> Result<()> {
     Lab::new("aspace".as_ref(), NEAR)?.check().await.context("this machine does not allow the lab")?;
-    let aspace = aspace.map_or_else(crate::chaos::build, Ok)?;
+    let aspace = aspace.map_or_else(crate::cargo::build_aspace, Ok)?;
     let aspace = aspace.canonicalize().with_context(|| format!("cannot find {}", aspace.display()))?;
     let mut runner = Runner { aspace, passed: 0, failed: 0 };
     let (round_trip, ok) = (Duration::from_millis(round_trip), |()| "ok".into());
     let far = Path { round_trip, loss: f64::from(loss) / 100.0, bandwidth: f64::from(bandwidth) * 1e6 / 8.0 };
-    for scenario in scenario
-        .map_or(vec![Scenario::Transports, Scenario::Nat, Scenario::Dns, Scenario::Links, Scenario::Lossy], |one| {
-            vec![one]
-        })
-    {
+    let all = vec![Scenario::Transports, Scenario::Nat, Scenario::Dns, Scenario::Links, Scenario::Lossy];
+    for scenario in scenario.map_or(all, |one| vec![one]) {
         match scenario {
             Scenario::Transports => {
                 println!("the main job");

@@ -23,7 +23,7 @@ use self::learning::Learners;
 use self::readings::Readings;
 use super::fleet::{Fleet, PEERS};
 use crate::bench::probe::Probe;
-use crate::cargo::{ProcessGroup, execute};
+use crate::programs::{ProcessGroup, execute};
 
 const STEADY: usize = PEERS - 1;
 /// Each lane, with the seconds that it rests between rounds.

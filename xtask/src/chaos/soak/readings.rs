@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::bench::report;
+
 const WINDOWS: usize = 12;
 /// A reading has levelled off if the last third of the run exceeds the middle one by no more than this share.
 const GROWTH: f64 = 0.25;
@@ -58,7 +60,5 @@ impl Readings {
 }
 
 fn median(windows: &[Vec<f64>]) -> f64 {
-    let mut readings = windows.concat();
-    readings.sort_by(f64::total_cmp);
-    readings.get(readings.len() / 2).copied().unwrap_or(f64::NAN)
+    report::median(windows.concat())
 }

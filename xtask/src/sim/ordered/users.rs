@@ -94,7 +94,7 @@ impl Peer {
         });
     }
 
-    /// Fails until every task that was acknowledged or taken has its one result here, and no other is left.
+    /// Fails until every task that was acknowledged or completed has its one result here.
     pub(super) async fn audit(&self) -> Result<(), String> {
         let User { host, space, history, .. } = &self.user;
         let results = space.read_all(&Template::<Done>::new(), usize::MAX).await.map_err(|error| error.to_string())?;
