@@ -27,7 +27,7 @@ pub struct Fetcher {
     guard: Option<(Targets, Client)>,
 }
 
-/// Why there is no answer.
+/// Why there is no answer. An address in it lacks its user, password and query, any of which may be a secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -132,7 +132,7 @@ impl Fetcher {
         let mut next = url.to_owned();
         for _ in 0..=redirects {
             if !Url::parse(&next).is_ok_and(|url| url.scheme() == "https") {
-                return Err(Error::NotHttps(next));
+                return Err(Error::NotHttps(shown(&next)));
             }
             let (client, address) = self.route(&next)?;
             let response = client.get(address).send().await.map_err(failed(&next))?;
@@ -142,7 +142,7 @@ impl Fetcher {
                 None => return read(response, &next, limit).await,
             }
         }
-        Err(Error::Failed(url.into(), format!("it redirects more than {redirects} times")))
+        Err(Error::Failed(shown(url), format!("it redirects more than {redirects} times")))
     }
 
     /// Whether `url` may be asked, as far as can be told without looking its name up.
@@ -155,7 +155,7 @@ impl Fetcher {
         let (_, address) = self.route(url)?;
         match (&self.guard, address.domain()) {
             (Some((targets, _)), Some(name)) if !targets.lists(&address) => match targets.lookup(name).await {
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(Error::Guarded(url.into())),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(Error::Guarded(shown(url))),
                 _ => Ok(()),
             },
             _ => Ok(()),
@@ -169,13 +169,13 @@ impl Fetcher {
             "http" => self.allows_plain || is_loopback(url),
             other => other == "https",
         };
-        let url = Url::parse(text).ok().filter(allowed).ok_or_else(|| Error::Address(text.into()))?;
+        let url = Url::parse(text).ok().filter(allowed).ok_or_else(|| Error::Address(shown(text)))?;
         match self.guard.as_ref().filter(|(targets, _)| !targets.lists(&url)) {
             None => Ok((&self.client, url)),
             Some((targets, client)) if url.scheme() == "https" && literal(&url).is_none_or(|ip| targets.allows(ip)) => {
                 Ok((client, url))
             }
-            Some(_) => Err(Error::Guarded(text.into())),
+            Some(_) => Err(Error::Guarded(shown(text))),
         }
     }
 }
@@ -183,20 +183,31 @@ impl Fetcher {
 async fn read(mut response: Response, url: &str, limit: usize) -> Result<Bytes, Error> {
     if !response.status().is_success() {
         let (status, body) = (response.status().as_u16(), response.chunk().await.ok().flatten().unwrap_or_default());
-        return Err(Error::Status { url: url.into(), status, body });
+        return Err(Error::Status { url: shown(url), status, body });
     }
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(failed(url))? {
         if body.len() + chunk.len() > limit {
-            return Err(Error::TooLarge(url.into(), limit));
+            return Err(Error::TooLarge(shown(url), limit));
         }
         body.extend_from_slice(&chunk);
     }
     Ok(body.into())
 }
 
+fn shown(text: &str) -> String {
+    match Url::parse(text) {
+        Ok(mut url) if url.query().is_some() || url.authority().contains('@') => {
+            _ = url.set_username("").and_then(|()| url.set_password(None));
+            url.set_query(None);
+            url.into()
+        }
+        _ => text.into(),
+    }
+}
+
 fn failed(url: &str) -> impl FnOnce(reqwest::Error) -> Error {
-    move |error| Error::Failed(url.into(), cause(error))
+    move |error| Error::Failed(shown(url), cause(error))
 }
 
 fn client(roots: &[Bytes], finish: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Client, Error> {

@@ -26,6 +26,14 @@ async fn answers_are_bounded_and_redirects_are_not_followed() {
 }
 
 #[tokio::test]
+async fn an_error_leaves_out_what_may_be_secret_in_an_address() {
+    let url = serve("403 Forbidden", "");
+    let with_secrets = url.replace("//", "//user:secret@") + "data?key=secret";
+    let error = Fetcher::new(&[]).unwrap().get(&with_secrets, 4).await.unwrap_err();
+    assert_eq!(error.to_string(), format!("cannot fetch {url}data: it answers 403"));
+}
+
+#[tokio::test]
 async fn only_web_addresses_are_asked() {
     for address in ["file:///tmp/keys", "keys.json", "ftp://127.0.0.1/"] {
         assert_eq!(Fetcher::new(&[]).unwrap().get(address, 4).await, Err(Error::Address(address.into())));
