@@ -1,8 +1,11 @@
 from dataclasses import dataclass
 
+import pytest
+
 from agentspaces import (
     Contribution,
     Estimate,
+    Invalid,
     Job,
     Part,
     Peer,
@@ -88,6 +91,15 @@ def test_a_join_gathers_the_parts_that_a_take_has_forked(space, bind):
     bind(Till())
     space.write_all([{"a": [1, 2, 3]}, {"b": [10]}], type="Basket")
     assert {it.entry.order: it.entry.total for it in space.read(Bill, at_least=2)} == {"a": 6, "b": 5}
+
+
+def test_a_joins_part_is_of_one_type(space, bind):
+    @join(space.name, key="order")
+    def bill(order: Order, extra: Coupon | Item | None) -> Bill:
+        return Bill(order.order, 0)
+
+    with pytest.raises(Invalid, match="annotate its cue"):
+        bind(bill)
 
 
 def test_a_reduce_folds_each_key(space, bind):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import json
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -158,7 +160,9 @@ def _spelt(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _present(hint: Any) -> Any:
     """A type without its `| None`."""
-    return next(arg for arg in get_args(hint) if arg is not type(None)) if is_optional(hint) else hint
+    if not is_optional(hint):
+        return hint
+    return functools.reduce(operator.or_, (arg for arg in get_args(hint) if arg is not type(None)))
 
 
 def _leaves(hint: Any) -> Iterator[Any]:
