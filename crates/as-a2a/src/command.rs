@@ -23,41 +23,98 @@ const SLOW: Duration = Duration::from_secs(3);
 /// One operation on a cell. Those that change it, and those of the ledger, need a peer that is a replica.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Command {
     /// Replies with a new API key, as a JSON string.
-    AddKey { workspace: String, name: String },
+    AddKey {
+        /// The workspace.
+        workspace: String,
+        /// The caller's name.
+        name: String,
+    },
     /// Replies with each API key's id and owner.
     Keys,
     /// Revokes the key with this id, or all those with this name, and replies with each.
-    RevokeKey { workspace: String, name: String },
+    RevokeKey {
+        /// The workspace.
+        workspace: String,
+        /// A key's id, or a caller's name.
+        name: String,
+    },
     /// Replies with a token from the cell's own issuer, as a JSON string.
-    Token { workspace: String, name: String, validity: Duration },
+    Token {
+        /// The workspace.
+        workspace: String,
+        /// The caller's name.
+        name: String,
+        /// How long it lasts.
+        validity: Duration,
+    },
     /// Replaces the cell's signing keys, and replies with the new id.
     Rotate,
     /// Replies with the skills.
-    Skills { workspace: String },
+    Skills {
+        /// The workspace.
+        workspace: String,
+    },
     /// Exposes the AgentCards with this name or agent id, and replies with their skills.
-    Expose { workspace: String, agent: String },
+    Expose {
+        /// The workspace.
+        workspace: String,
+        /// A card's name, or an agent's id.
+        agent: String,
+    },
     /// Takes a skill off the card.
-    Hide { workspace: String, skill: String },
+    Hide {
+        /// The workspace.
+        workspace: String,
+        /// The skill's id.
+        skill: String,
+    },
     /// Replies with a [`Reply::Task`] for each turn: the whole [`Request`](crate::Request) if `json`, or else its text.
     /// Each [`Input::Update`] and [`Input::Verdict`] is an [`Output`](crate::Output), or text.
-    Work { offer: Offer, json: bool, options: WorkOptions },
+    Work {
+        /// The skill that it serves.
+        offer: Offer,
+        /// Whether a task is the whole request.
+        json: bool,
+        /// How to work.
+        options: WorkOptions,
+    },
     /// Registers a remote agent.
-    AddPeer { workspace: String, enrolment: Enrolment },
+    AddPeer {
+        /// The workspace.
+        workspace: String,
+        /// Where it is, and how to call it.
+        enrolment: Enrolment,
+    },
     /// Replies with the remote agents.
-    Peers { workspace: String },
+    Peers {
+        /// The workspace.
+        workspace: String,
+    },
     /// Accepts a remote agent's changed card.
-    AcceptPeer { workspace: String, name: String },
+    AcceptPeer {
+        /// The workspace.
+        workspace: String,
+        /// The remote agent's name.
+        name: String,
+    },
     /// Removes a remote agent and its credential.
-    RemovePeer { workspace: String, name: String },
+    RemovePeer {
+        /// The workspace.
+        workspace: String,
+        /// The remote agent's name.
+        name: String,
+    },
     /// Replies with a remote agent's answer, and fails unless it is completed or needs input.
     Call(Delegation),
     /// Replies with this replica's signed head, and then each line of its ledger.
     Export,
     /// Checks this replica's ledger, or else the `exported` one whose lines are the inputs, and replies with its head.
-    Verify { exported: bool },
+    Verify {
+        /// Whether the inputs are the ledger.
+        exported: bool,
+    },
     /// Replies with what each actor has used.
     Usage,
 }

@@ -17,7 +17,6 @@ use hickory_resolver::system_conf::read_system_conf;
 use hickory_resolver::{Resolver, TokioResolver};
 use tokio::time::timeout;
 
-use crate::text::read_file;
 use crate::{Error, Settings};
 
 /// The DNS-SD service, under which each group is an instance.
@@ -102,7 +101,10 @@ pub(crate) fn lifetime<'a>(records: impl IntoIterator<Item = &'a Record>) -> Opt
 impl Dns {
     pub(crate) fn new(settings: &Settings) -> Result<Self, Error> {
         let server = settings.dns_server.as_deref().map(server).transpose()?;
-        let read = |path: &std::path::Path| read_file(path)?.parse::<TrustAnchors>().map_err(Error::file(path));
+        let read = |path: &std::path::Path| {
+            let zone = as_identity::files::text(path).map_err(Error::file(path))? + "\n";
+            zone.parse::<TrustAnchors>().map_err(Error::file(path))
+        };
         let anchors = settings.trust_anchor.as_deref().map(read).transpose()?;
         let anchors = settings.dnssec.then(|| Arc::new(anchors.unwrap_or_default()));
         Ok(Self { server, anchors, resolvers: OnceLock::new() })

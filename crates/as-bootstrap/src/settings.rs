@@ -9,7 +9,6 @@ use as_fetch::Targets;
 use as_wire::PeerId;
 use as_wire::ad::Endpoint;
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
 use crate::dns::{self, Dns};
@@ -18,7 +17,7 @@ use crate::locators::{
     Web,
 };
 use crate::search::Pace;
-use crate::text::{parse_id, read_file};
+use crate::text::parse_id;
 use crate::{Error, Locator};
 
 /// The environment variable that names the network's domain.
@@ -215,11 +214,7 @@ pub(crate) fn https(url: &str) -> Result<as_fetch::Url, Error> {
 }
 
 pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let found = CertificateDer::pem_slice_iter(read_file(path)?.as_bytes()).collect();
-    Result::ok(found)
-        .filter(|found: &Vec<_>| !found.is_empty())
-        .ok_or("it holds no certificate in PEM")
-        .map_err(Error::file(path))
+    as_identity::files::pem(path, "certificate").map_err(Error::file(path))
 }
 
 fn setting(text: impl Into<String>) -> Error {

@@ -96,11 +96,6 @@ pub fn check_name(what: &str, name: &str) -> Result<(), Error> {
     })
 }
 
-/// The text of a file that the settings name, without a byte-order mark.
-fn read_file(path: &Path) -> Result<String, Error> {
-    Ok(std::fs::read_to_string(path).map_err(Error::file(path))?.trim_start_matches('\u{feff}').into())
-}
-
 /// Whether `pattern` is `text`, or ends in `*` and begins it.
 fn matches(pattern: &str, text: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == text, |start| text.starts_with(start))

@@ -4,6 +4,7 @@
 
 pub mod channel;
 pub mod did;
+pub mod files;
 pub mod keystore;
 pub mod revocation;
 pub mod session;

@@ -12,8 +12,8 @@ use as_node::{Clock, Local, SystemClock};
 use as_transport::async_trait;
 use as_transport_tls::{Attestor, Tls};
 use as_wire::{Bytes, PeerId, multibase};
+use rustls_pki_types::CertificateRevocationListDer;
 use rustls_pki_types::pem::PemObject;
-use rustls_pki_types::{CertificateRevocationListDer, PrivateKeyDer};
 
 use super::config::duration;
 use super::home::unusable;
@@ -82,8 +82,7 @@ impl Certificates {
             return Err(unusable(path)(format!("its common name must be {}", multibase(self.identity.public_key()))));
         }
         self.check(&chain).await.map_err(unusable(path))?;
-        let secret = PrivateKeyDer::from_pem_slice(files::secret(key)?.as_bytes())
-            .map_err(|_| unusable(key)("it holds no key in PEM"))?;
+        let secret = as_identity::files::private_key(key).map_err(unusable(key))?;
         let mut chain = chain.into_iter().map(Vec::from);
         let (certificate, key) = (chain.next().unwrap_or_default(), secret.secret_der().into());
         Ok(ChannelCertificate { certificate, intermediates: chain.collect(), key })

@@ -16,14 +16,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use as_fetch::Fetcher;
-use as_govern::callers::read_pem;
 use as_govern::connect::Assets;
 use as_govern::data::{AssetSurface, Channel, SpaceSurface, SystemToken};
 use as_govern::ledger::Admitted;
 use as_govern::listener::Listener;
 use as_govern::{Action, Actor, Callers, DataSurface, Gate, Ledger, Proposal, Signer, Signers, Vault, check_name};
 use as_ops::Ops;
-use rustls::pki_types::CertificateDer;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -142,8 +140,8 @@ impl Replica {
         let surface =
             AssetSurface::new(Assets::new(discovery, spaces.clone()), assets, SpaceSurface::new(spaces, grants));
         let usual = || granted.then(|| Arc::new(surface) as _);
-        let roots = settings.target_roots.as_deref().map(read_pem::<CertificateDer>).transpose()?.unwrap_or_default();
-        let roots: Vec<_> = roots.iter().map(|der| der.to_vec().into()).collect();
+        let read = |path| as_identity::files::certificates(path).map_err(as_govern::Error::file(path));
+        let roots = settings.target_roots.as_deref().map(read).transpose()?.unwrap_or_default();
         let own_domain = || format!("{}.{:.16}.aspace", cell.name, cell.ops.group().id().as_str()).to_lowercase();
         Ok(Self {
             signers: Signers::new(cell.records.clone(), vault.clone()),

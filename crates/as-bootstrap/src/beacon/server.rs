@@ -14,8 +14,6 @@ use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use rustls::ServerConfig;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -28,7 +26,6 @@ use super::{Beacon, TTL};
 use crate::Error;
 use crate::document::PATH;
 use crate::settings::{certificates, https};
-use crate::text::read_file;
 
 /// Past this many the oldest connection makes way, so idle callers keep nobody out.
 const MAX_CONNECTIONS: usize = 256;
@@ -178,12 +175,7 @@ impl Page {
 }
 
 fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, Error> {
-    #[cfg(unix)]
-    if std::fs::metadata(key).is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o007 != 0) {
-        return Err(Error::file(key)("it holds a key, and every user can open it; run `chmod 600` on it"));
-    }
-    let secret = PrivateKeyDer::from_pem_slice(read_file(key)?.as_bytes());
-    let secret = secret.map_err(|_| Error::file(key)("it holds no key in PEM"))?;
+    let secret = as_identity::files::private_key(key).map_err(Error::file(key))?;
     let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
     let builder = builder.with_safe_default_protocol_versions().map_err(Error::file(certificate))?;
     let config = builder.with_no_client_auth().with_single_cert(certificates(certificate)?, secret);

@@ -6,8 +6,6 @@ use std::path::{Path, PathBuf};
 use as_fetch::{Fetcher, Method, Url};
 use as_wire::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use rustls_pki_types::CertificateDer;
-use rustls_pki_types::pem::PemObject;
 use serde::Deserialize;
 
 use super::{Header, json};
@@ -140,11 +138,7 @@ impl Connector for Service {
 }
 
 fn roots(file: &Path) -> Result<Vec<Bytes>, String> {
-    let unusable = |why: String| format!("`roots`: {}: {why}", file.display());
-    let text = std::fs::read_to_string(file).map_err(|error| unusable(error.to_string()))?;
-    let found = CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes());
-    let roots: Option<Vec<_>> = found.map(|der| Some(der.ok()?.to_vec().into())).collect();
-    roots.filter(|roots| !roots.is_empty()).ok_or_else(|| unusable("it holds no certificate in PEM".into()))
+    as_identity::files::certificates(file).map_err(|why| format!("`roots`: {}: {why}", file.display()))
 }
 
 fn method(operation: &HttpOperation) -> Result<Method, String> {

@@ -1,6 +1,5 @@
 //! The values of headers, which may be secrets. No error quotes one.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -47,7 +46,7 @@ impl Header {
             }
             Self::Text(text) => ("", text.clone()),
             Self::File { file, prefix } => {
-                (&**prefix, private(file).map_err(|why| format!("{}: {why}", file.display()))?)
+                (&**prefix, as_identity::files::secret(file).map_err(|why| format!("{}: {why}", file.display()))?)
             }
             Self::Env { env, prefix } => (&**prefix, std::env::var(env).map_err(|_| format!("${env} is not set"))?),
         };
@@ -61,12 +60,4 @@ impl Header {
             Ok(value)
         }
     }
-}
-
-fn private(file: &Path) -> std::io::Result<String> {
-    #[cfg(unix)]
-    if std::os::unix::fs::MetadataExt::mode(&fs::metadata(file)?) & 0o007 != 0 {
-        return Err(std::io::Error::other("it holds a secret, and every user can open it; run `chmod 600` on it"));
-    }
-    fs::read_to_string(file)
 }

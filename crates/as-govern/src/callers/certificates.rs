@@ -1,28 +1,18 @@
 //! Client certificates.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use as_identity::files;
 use as_wire::Millis;
 use rustls::RootCertStore;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use x509_parser::extensions::GeneralName;
 
 use super::settings::Authority;
-use crate::{Error, read_file};
-
-/// Everything of one kind in a PEM file, which must have some.
-pub fn read_pem<T: PemObject>(path: &Path) -> Result<Vec<T>, Error> {
-    let found = T::pem_slice_iter(read_file(path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
-    found
-        .ok()
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| Error::file(path)("it lacks what it should hold, in PEM"))
-}
+use crate::Error;
 
 /// What a TLS server should ask of clients: a certificate from any of these authorities, or none.
 pub(crate) fn client_verifier<'a>(
@@ -30,10 +20,12 @@ pub(crate) fn client_verifier<'a>(
 ) -> Result<Arc<dyn ClientCertVerifier>, Error> {
     let (mut roots, mut lists) = (RootCertStore::empty(), Vec::new());
     for authority in authorities {
-        for root in read_pem(&authority.roots)? {
+        for root in files::pem(&authority.roots, "certificate").map_err(Error::file(&authority.roots))? {
             roots.add(root).map_err(Error::file(&authority.roots))?;
         }
-        lists.extend(authority.crls.as_deref().map(read_pem).transpose()?.unwrap_or_default());
+        if let Some(path) = &authority.crls {
+            lists.extend(files::pem(path, "revocation list").map_err(Error::file(path))?);
+        }
     }
     if roots.is_empty() {
         return Ok(WebPkiClientVerifier::no_client_auth());

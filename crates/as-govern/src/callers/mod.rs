@@ -17,10 +17,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 pub(crate) use self::certificates::client_verifier;
-pub use self::certificates::read_pem;
 pub use self::keys::ApiKey;
 pub use self::settings::{Authority, Bundle, DEFAULT_WORKSPACE, Known, Mode, Provider, Settings};
-use crate::{Error, PublishedKey, Records, check_name, read_file};
+use crate::{Error, PublishedKey, Records, check_name};
 
 const MAX_PRINCIPAL_BYTES: usize = 400;
 
@@ -90,7 +89,7 @@ impl Callers {
             providers.push(Oidc::discover(issuer, audience, jwks_url.as_deref(), fetcher).await?);
         }
         let keys = |name: &String, path: &Path| {
-            let keys = KeySet::parse(read_file(path)?.as_bytes());
+            let keys = KeySet::parse(as_identity::files::text(path).map_err(Error::file(path))?.as_bytes());
             Ok::<_, Error>((
                 name.clone(),
                 keys.ok_or_else(|| Error::file(path)("it is no key set with a signing key"))?,

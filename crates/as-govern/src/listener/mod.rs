@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use as_identity::files;
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -25,7 +26,7 @@ use tokio_rustls::TlsAcceptor;
 
 use self::impatient::Impatient;
 use crate::Error;
-use crate::callers::{Authority, client_verifier, read_pem};
+use crate::callers::{Authority, client_verifier};
 
 const BACKLOG: u32 = 4_096;
 const MAX_BUFFER_BYTES: usize = 64 << 10;
@@ -97,11 +98,8 @@ impl Tls {
         let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
         let builder = builder.with_safe_default_protocol_versions().map_err(Error::file(certificate))?;
         let builder = builder.with_client_cert_verifier(client_verifier(authorities)?);
-        #[cfg(unix)]
-        if std::fs::metadata(key).is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o007 != 0) {
-            return Err(Error::file(key)("it holds a key, and every user can open it; run `chmod 600` on it"));
-        }
-        let config = builder.with_single_cert(read_pem(certificate)?, read_pem(key)?.remove(0));
+        let chain = files::pem(certificate, "certificate").map_err(Error::file(certificate))?;
+        let config = builder.with_single_cert(chain, files::private_key(key).map_err(Error::file(key))?);
         Ok(Arc::new(config.map_err(Error::file(key))?).into())
     }
 }

@@ -61,10 +61,12 @@ pub struct Times {
 
 /// Milliseconds, each rounded up by less than a fifth.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[allow(missing_docs)]
 pub struct Quantiles {
+    /// The median.
     pub p50: u32,
+    /// The 95th percentile.
     pub p95: u32,
+    /// The 99th percentile.
     pub p99: u32,
 }
 
