@@ -4,14 +4,13 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use as_wire::space::Claim;
-use as_wire::{EntryId, Millis, Stamp, millis};
+use as_wire::{EntryId, Millis, Stamp};
 use smallvec::smallvec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Dots, Life, Record, Status, Take};
 use crate::check::{Refused, rule};
-use crate::entry::DEFAULT_LEASE;
-use crate::tags::{BATCH_TAG, DUE_TAG};
+use crate::tags::DUE_TAG;
 
 /// The bid that marks a release. Any real take of the same epoch beats it.
 pub(crate) const RELEASE_BID: f64 = f64::MAX;
@@ -140,12 +139,6 @@ impl Row {
     /// When it can be live no longer.
     pub(crate) fn ends(&self) -> Millis {
         self.expires().max(self.claimed_until())
-    }
-
-    /// When nothing needs it any more. A batch is listed for as long as its outcomes last.
-    pub(crate) fn needed_until(&self) -> Millis {
-        let listed = self.is_completed() && self.record().is_some_and(|record| record.tags.contains_key(BATCH_TAG));
-        self.expires().max(self.claimed_until().saturating_add(if listed { millis(DEFAULT_LEASE) } else { 0 }))
     }
 
     /// All that its statuses say together.

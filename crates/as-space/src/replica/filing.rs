@@ -12,7 +12,7 @@ use super::sorted::Sorted;
 use crate::Error;
 use crate::check::MAX_CLAIM;
 use crate::item::{RELEASE_BID, Record, Row};
-use crate::tags::is_own_type;
+use crate::tags::{BATCH_TAG, is_own_type};
 
 /// The most timers that one sweep handles, so that a mass expiry does not hold up the rest.
 const SWEEP: usize = 4096;
@@ -210,7 +210,7 @@ impl Replica {
         if to.is_live() && (!from.is_live() || row.ends() < old.ends()) {
             leases.insert((row.ends(), id), ());
         } else if line.mark == 0 {
-            graves.insert((row.needed_until(), id), ());
+            graves.insert((row.ends(), id), ());
         }
         row.record()
             .inspect(|record| self.recount(record, from, to))
@@ -221,17 +221,34 @@ impl Replica {
 
     fn collect(&mut self, id: EntryId, now: Millis) -> Result<(), Error> {
         let (line, row) = self.find(id)?;
-        // While its record is in some pack that others keep, a restart would bring it back with its first lease.
-        let first = row.record().map_or(Millis::MIN, |record| record.expires.max(self.links.needed_until(record)));
-        let needed = row.needed_until().max(first);
         if line.mark == 0 || line.phase.is_live() {
             return Ok(());
-        } else if !self.timers.is_collectable(needed, now) {
-            self.timers.graves.insert((needed, id), ());
-            return Ok(());
         }
-        self.remove(id, line, &row);
+        let needed = self.needed_by_kin(id, &row)?.max(self.needed(&row));
+        if self.timers.is_collectable(needed, now) {
+            self.remove(id, line, &row);
+        } else {
+            self.timers.graves.insert((needed, id), ());
+        }
         Ok(())
+    }
+
+    /// Until when an entry is needed for its own sake. While its record is in some pack that others keep, a restart
+    /// would bring it back with its first lease.
+    fn needed(&self, row: &Row) -> Millis {
+        let first = row.record().map_or(Millis::MIN, |record| record.expires.max(self.links.needed_until(record)));
+        row.ends().max(first)
+    }
+
+    /// A result stays as long as its task, which would otherwise seem to have had none. A batch lists a task for as
+    /// long as its results last.
+    pub(super) fn needed_by_kin(&mut self, id: EntryId, row: &Row) -> Result<Millis, Error> {
+        let Some(record) = row.record() else { return Ok(Millis::MIN) };
+        let mut kin = Vec::from_iter(record.task().filter(|&task| self.mark(task) != 0));
+        if record.tags.contains_key(BATCH_TAG) {
+            kin.extend(self.outcomes.results_of(id));
+        }
+        kin.into_iter().try_fold(Millis::MIN, |until, id| self.row(id).map(|row| until.max(self.needed(&row))))
     }
 
     /// Drops all that is known of an entry, whatever its phase.

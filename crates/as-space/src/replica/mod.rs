@@ -182,7 +182,8 @@ impl Replica {
         self.timers.note_leases(&row);
         // In packs, what keeps an entry alive may follow its record. The next sweep collects it if nothing has.
         let whole = !matches!(checked.origin(), Origin::Pack(..));
-        if whole && line.mark == 0 && self.timers.is_collectable(row.needed_until(), now) {
+        let late = whole && line.mark == 0 && self.timers.is_collectable(row.ends(), now);
+        if late && self.needed_by_kin(*id, &row).map(|needed| self.timers.is_collectable(needed, now))? {
             return Ok(false);
         }
         let changed = changed_parts(&old, &row);

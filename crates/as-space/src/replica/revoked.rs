@@ -101,7 +101,7 @@ impl Replica {
 
     /// Forgets what was declined, once its holders will have collected it.
     pub(crate) fn sweep_declined(&mut self, now: Millis) {
-        self.declined.retain(|_, (row, _)| !self.timers.is_collectable(row.needed_until(), now));
+        self.declined.retain(|_, (row, _)| !self.timers.is_collectable(row.ends(), now));
     }
 
     /// Whether the claim on an entry is a revoked agent's, or may be a revoked key's.

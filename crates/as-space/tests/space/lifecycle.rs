@@ -117,6 +117,30 @@ fn a_batch_is_picked_up_again_from_another_peer_and_starts_nothing_twice() {
 }
 
 #[test]
+fn a_batchs_task_and_its_result_are_collected_together_whichever_lasts_longer() {
+    for (lease, keep) in [(MINUTE, 60 * MINUTE), (60 * MINUTE, MINUTE)] {
+        Sim::run(5, async |sim| {
+            let [a] = Peer::fleet(sim, ["a"]).await;
+            let draft = Batch::new("night").unwrap().enrol(Draft::new(&Task { number: 1 }).unwrap().lease(lease));
+            let task = a.write_draft(draft).await.unwrap().id;
+            a.serve(WorkOptions { keep: Some(keep), ..jobs(1) }, SECOND);
+            // The longer lease is an hour, and twice that follows it.
+            sleep(170 * MINUTE).await;
+            let late = Peer::start(sim, "late").await;
+            sleep(MINUTE).await;
+            for peer in [&a, &late] {
+                assert_eq!(peer.batch("night").await.unwrap(), [task]);
+                assert_eq!(Outcome::into_results(peer.outcome(task, NOW).await.unwrap()).unwrap().len(), 1);
+            }
+            sleep(20 * MINUTE).await;
+            for peer in [&a, &late] {
+                assert_eq!(peer.spaces.status().await.unwrap(), []);
+            }
+        });
+    }
+}
+
+#[test]
 fn results_in_another_space_share_their_completions_flush_and_outcome() {
     Sim::run(21, async |sim| {
         let [a, b] = Peer::fleet(sim, ["a", "b"]).await;
