@@ -44,19 +44,27 @@ impl Readings {
         }
     }
 
-    /// Gives the names of those whose median is well above the middle third's in the last third. A third of a whole run
-    /// spans several of the rises and falls in a store's disk and memory, and a window does not.
+    /// Gives the names of those whose level is well above the middle third's in the last third.
     pub(super) fn print_table(&self) -> Vec<String> {
         let (mut growing, window) = (Vec::new(), self.length / WINDOWS as u32);
-        println!("medians of {WINDOWS} windows of {window:?}, then of the middle third and the last");
+        println!("medians of {WINDOWS} windows of {window:?}, then the levels of the middle third and the last");
         for (name, windows) in self.all.borrow().iter() {
             let row: String = windows.chunks(1).map(|window| format!("{:6.0}", median(window))).collect();
-            let (middle, last) = (median(&windows[WINDOWS / 3..WINDOWS * 2 / 3]), median(&windows[WINDOWS * 2 / 3..]));
+            let level = if name.ends_with("MiB") { crest } else { median };
+            let (middle, last) = (level(&windows[WINDOWS / 3..WINDOWS * 2 / 3]), level(&windows[WINDOWS * 2 / 3..]));
             println!("{name:12}{row}  {middle:6.0}{last:6.0}");
             growing.extend((last > middle * (1.0 + GROWTH)).then(|| name.clone()));
         }
         growing
     }
+}
+
+/// The 90th percentile. A store's disk and memory rise and fall in a saw-tooth of many minutes, whose median over a
+/// third of the run depends on where that begins.
+fn crest(windows: &[Vec<f64>]) -> f64 {
+    let mut readings = windows.concat();
+    readings.sort_by(f64::total_cmp);
+    readings.get(readings.len() * 9 / 10).copied().unwrap_or(f64::NAN)
 }
 
 fn median(windows: &[Vec<f64>]) -> f64 {
