@@ -53,7 +53,8 @@ impl Cipher {
         self.keys().open(&self.space, record.id, record.key_epoch, payload)
     }
 
-    /// Like [`open`](Self::open), after waiting up to `patience` for a key that is on its way.
+    /// Like [`open`](Self::open), after waiting up to `patience` for a key that is on its way. That may be a second
+    /// key of an epoch, since two rotators can mint one number.
     pub(crate) async fn open_within(
         &self,
         record: &Record,
@@ -61,8 +62,8 @@ impl Cipher {
         patience: Duration,
     ) -> Result<Bytes, KeyError> {
         match self.open(record, payload) {
-            Err(KeyError::Missing) => {
-                Box::pin(self.trust.wait_for(patience, |_| self.open(record, payload) != Err(KeyError::Missing))).await;
+            Err(error) if error == KeyError::Missing || record.key_epoch.is_some() => {
+                Box::pin(self.trust.wait_for(patience, |_| self.open(record, payload).is_ok())).await;
                 self.open(record, payload)
             }
             opened => opened,

@@ -61,13 +61,18 @@ impl Space {
         // The engine may have passed it on untested, for want of its key.
         let late = cipher.keys().is_sealed() || record.key_epoch.is_some();
         let opened = match cipher.open(record, &stored) {
-            // Anybody can name an epoch, so one that is not known to exist holds up no reader for long.
-            Err(KeyError::Missing) if !cipher.keys().knows_of(record.key_epoch.unwrap_or(0)) => {
+            Ok(payload) => Ok(payload),
+            Err(KeyError::Missing) if cipher.keys().knows_of(record.key_epoch.unwrap_or(0)) => {
+                match cipher.open_within(record, &stored, KEY_PATIENCE).await {
+                    Err(KeyError::Missing) => return Err(KeyError::Missing.into()),
+                    opened => opened,
+                }
+            }
+            // Anybody can seal with a key that is not known to exist, so that holds up no reader for long.
+            Err(_) => {
                 let lag = local.until(record.issued.millis.min(local.wall()) + KEY_LAG);
                 cipher.open_within(record, &stored, lag).await
             }
-            Err(KeyError::Missing) => Ok(cipher.open_within(record, &stored, KEY_PATIENCE).await?),
-            opened => opened,
         };
         let Ok(payload) = opened.inspect_err(|error| skip(local, record, error)) else { return Ok(None) };
         if record.payload.is_some() && !late {

@@ -276,6 +276,7 @@ impl Hosted {
     pub(super) fn restart_matches(&mut self) {
         self.readers.iter_mut().for_each(|reader| reader.matches.restart());
         self.desk.restart();
+        self.takers.reconsider();
     }
 
     /// Tests again the entries whose blocks were missing.

@@ -110,6 +110,14 @@ impl Takers {
         (self.dispatcher, self.handled, self.asked, self.changed) = (dispatcher, 0, 0, !self.queues.is_empty());
     }
 
+    /// Has what was declined offered again, by giving its wants new numbers.
+    pub(super) fn reconsider(&mut self) {
+        for queue in self.queues.iter_mut().filter(|queue| queue.linger == LONG_LINGER) {
+            self.last_id += 1;
+            (queue.id, queue.linger, self.changed) = (self.last_id, LINGER, true);
+        }
+    }
+
     pub(super) fn handle_supply(&mut self, supply: &Supply) {
         self.handled = supply.serial;
         self.answered = self.answered.max(supply.answers.unwrap_or(0).min(self.serial));

@@ -89,3 +89,34 @@ fn a_waiting_worker_gets_an_entry_once_its_key_comes_and_old_epochs_stay_open() 
         assert_eq!(start("a").await.done().await, [0, 1, 2]);
     });
 }
+
+#[test]
+fn a_worker_and_a_caller_that_hold_the_other_key_of_an_epoch_go_on_once_they_have_both() {
+    Sim::run(2, async |sim| {
+        let start = async |host| Peer::ruled(sim, host, Settings::default(), keyed()).await;
+        let (a, b) = (start("a").await, start("b").await);
+        let [of_a, of_b] = [&a, &b].map(|peer| {
+            let local = peer.group.local();
+            local.random(|rng| Epoch::mint(local.identity(), a.group.id(), 1, local.wall() - 1_000, rng))
+        });
+        a.group.install_keys(vec![of_a.clone()]).await.unwrap();
+        b.group.install_keys(vec![of_b.clone()]).await.unwrap();
+        let (task, starts) = (a.post(0..1).await[0], [b.serve(jobs(1), SECOND)]);
+        sleep(MINUTE).await;
+        assert_eq!(total(&starts), 0);
+
+        let other = b.sibling("other").unwrap();
+        let asked = other.write(&Task { number: 1 }).await.unwrap().id;
+        let taken = other.take(&tasks(), MINUTE, MINUTE).await.unwrap().unwrap();
+        taken.complete(Done { number: 1, by: "b".into() }).await.unwrap();
+        let (caller, late_key) = (a.sibling("other").unwrap(), async {
+            sleep(2 * SECOND).await;
+            a.group.install_keys(vec![of_b]).await.unwrap();
+        });
+        assert!(tokio::join!(caller.outcome(asked, MINUTE), late_key).0.unwrap().is_some());
+
+        sleep(MINUTE).await;
+        b.group.install_keys(vec![of_a]).await.unwrap();
+        assert!(a.outcome(task, MINUTE).await.unwrap().is_some());
+    });
+}
