@@ -119,7 +119,9 @@ impl RaftLogStorage<Types> for Journal {
         let mut batch = Batch::default();
         for entry in entries.into_iter().map(wire::Entry::of) {
             batch.put(self.key(&entry), entry.to_bytes());
-            self.held.lock().entries.push_back(entry);
+            // It is kept for long, and must not keep the link's buffer that it came in.
+            let own = entry.batch.as_deref().map(Bytes::copy_from_slice);
+            self.held.lock().entries.push_back(wire::Entry { batch: own, ..entry });
         }
         _ = self.flushes.send((Box::pin(self.disk.commit(batch)), flushed));
         Ok(())
