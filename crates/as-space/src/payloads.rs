@@ -63,7 +63,7 @@ impl Space {
         let opened = match cipher.open(record, &stored) {
             Ok(payload) => Ok(payload),
             Err(KeyError::Missing) if cipher.keys().knows_of(record.key_epoch.unwrap_or(0)) => {
-                match cipher.open_within(record, &stored, KEY_PATIENCE).await {
+                match cipher.open_within(record, &stored, KEY_PATIENCE.max(patience)).await {
                     Err(KeyError::Missing) => return Err(KeyError::Missing.into()),
                     opened => opened,
                 }

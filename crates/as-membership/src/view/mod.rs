@@ -99,6 +99,8 @@ pub enum Action {
     Send(PeerId, Message),
     /// Dial a contact and introduce this peer.
     Dial(Contact),
+    /// Dial a member beside its link, which is silent though the member answers others.
+    Redial(Contact),
     /// Introduce this peer, by its route, to one that is no member here.
     Knock(PeerId),
     /// Close the links to a member by agreement, unless another group needs them.
@@ -349,6 +351,8 @@ impl Membership {
             }
             Message::Ack(ack) => {
                 if let Some(alive) = self.probes.handle_ack(from, ack, &mut self.actions) {
+                    let silent = self.members.get(&alive).filter(|member| member.linked && !member.is_dial_only());
+                    self.actions.extend(silent.map(|member| Action::Redial(member.contact())));
                     self.handle_heard(&alive, now);
                 }
             }

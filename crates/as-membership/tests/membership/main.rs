@@ -8,7 +8,7 @@ use as_identity::Identity;
 use as_membership::*;
 use as_wire::ad::{PeerAd, Policy};
 use as_wire::message::{Ack, Message};
-use as_wire::{Bytes, Millis, Name, Timestamp, Wire};
+use as_wire::{Bytes, Millis, Name, PeerId, Timestamp, Wire};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -146,31 +146,36 @@ fn a_ticket_survives_being_pasted_and_damage_is_caught() {
 }
 
 /// Runs 20 seconds in which peer 1 answers and peer 2 does not. Peer 1 may report that it can reach peer 2.
-fn probe_a_silent_member(reachable_indirectly: bool) -> Membership {
-    let (mut view, mut rng) = (group(Policy::Open), rng());
+/// Also gives whom it dials again.
+fn probe_a_silent_member(reachable_indirectly: bool) -> (Membership, Vec<PeerId>) {
+    let (mut view, mut rng, mut redialled) = (group(Policy::Open), rng(), Vec::new());
     [1, 2].into_iter().for_each(|seed| _ = knock(&mut view, seed, None, at(0)).unwrap());
     for now in (0..80).map(|tick| at(250 * tick)) {
         view.tick(now, &mut rng);
         view.handle_heard(peer(1).id(), now);
         for action in view.poll_actions() {
-            if let Action::Send(to, Message::PingReq(request)) = action
-                && reachable_indirectly
-            {
-                view.handle_probe(&to, Message::Ack(Ack::new(request.nonce, Some(request.target))), now, &mut rng);
+            match action {
+                Action::Send(to, Message::PingReq(request)) if reachable_indirectly => {
+                    view.handle_probe(&to, Message::Ack(Ack::new(request.nonce, Some(request.target))), now, &mut rng);
+                }
+                Action::Redial(contact) => redialled.extend(contact.peer),
+                _ => {}
             }
         }
     }
-    view
+    redialled.dedup();
+    (view, redialled)
 }
 
 #[test]
-fn a_member_that_another_can_reach_stays() {
-    assert_eq!(probe_a_silent_member(true).members().count(), 2);
+fn a_member_that_another_can_reach_stays_and_is_dialled_again() {
+    let (view, redialled) = probe_a_silent_member(true);
+    assert_eq!((view.members().count(), redialled), (2, vec![peer(2).id().clone()]));
 }
 
 #[test]
 fn a_silent_member_goes_and_only_a_newer_advertisement_brings_it_back() {
-    let mut view = probe_a_silent_member(false);
+    let (mut view, _) = probe_a_silent_member(false);
     assert_eq!(view.members().map(Member::id).collect::<Vec<_>>(), [peer(1).id()]);
     for (issued, joins) in [(at(0), false), (at(20_000), true)] {
         let heard = view.handle_ad(&ad(&view, 2, None, issued), Source::Member(peer(1).id()), at(20_000));

@@ -29,6 +29,8 @@ const STRANGER_TTL: Millis = 30_000;
 const MAX_STRANGERS: usize = 256;
 /// Traffic for a member that could not be dialled is dropped for this long.
 const REDIAL_PAUSE: Millis = 1_000;
+/// How many links to one member redialling may leave.
+const MAX_TWINS: usize = 3;
 const PARTING_PATIENCE: Millis = 5_000;
 
 pub(super) struct Links {
@@ -125,12 +127,28 @@ impl Links {
         if existing.is_some() || contact.endpoints.is_empty() {
             return existing;
         }
+        Some(self.open(contact))
+    }
+
+    /// One more link to a member, unless one is opening. Over UDP nothing closes the link to a process that has died,
+    /// and it would hide the next process until it had been idle for a minute.
+    pub(super) fn redial(&mut self, contact: Contact) -> Option<LinkId> {
+        let links = self.of_peer(contact.peer.as_ref()?);
+        if links.iter().any(|link| !self.links[link].open) {
+            return None;
+        } else if links.len() >= MAX_TWINS {
+            self.close(links[0]);
+        }
+        Some(self.open(contact))
+    }
+
+    fn open(&mut self, contact: Contact) -> LinkId {
         let transports = self.transports.clone();
         let (id, entry) = self.add(|task| task.dial(transports, contact.clone()));
         entry.dialled = Some(contact.clone());
         entry.peer.clone_from(&contact.peer);
         contact.peer.into_iter().for_each(|peer| self.peers.entry(peer).or_default().push(id));
-        Some(id)
+        id
     }
 
     /// Dials a member because there is something to send it, unless that was tried a moment ago.

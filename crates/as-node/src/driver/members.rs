@@ -1,7 +1,7 @@
 //! Performing what membership decides, and telling the operator when nobody is in reach.
 
 use as_gossip::HOPS;
-use as_membership::{Action, Credential, Member, Now, Refusal};
+use as_membership::{Action, Contact, Credential, Member, Now, Refusal};
 use as_store::Batch;
 use as_wire::ad::{Endpoint, PeerAd};
 use as_wire::message::{Message, Ping};
@@ -9,6 +9,8 @@ use as_wire::{Envelope, Millis, PeerId, Wire};
 
 use super::Host;
 use super::circle::Circle;
+use super::link::LinkId;
+use super::links::Links;
 use super::screen::is_recent;
 use crate::protocol::Outlet;
 use crate::saved::admitted_key;
@@ -135,15 +137,18 @@ impl Circle {
         self.view.members().map(status).collect()
     }
 
+    fn call(&self, host: &mut Host, contact: Contact, dial: fn(&mut Links, Contact) -> Option<LinkId>) {
+        let to = contact.peer.clone();
+        if let Some(link) = dial(&mut host.links, contact) {
+            self.introduce(host, link, to.as_ref(), HOPS);
+        }
+    }
+
     fn perform(&mut self, host: &mut Host, action: Action, spare: &mut Vec<PeerId>) {
         match action {
             Action::Send(to, message) => self.send(host, &to, &message),
-            Action::Dial(contact) => {
-                let to = contact.peer.clone();
-                if let Some(link) = host.links.dial(contact) {
-                    self.introduce(host, link, to.as_ref(), HOPS);
-                }
-            }
+            Action::Dial(contact) => self.call(host, contact, Links::dial),
+            Action::Redial(contact) => self.call(host, contact, Links::redial),
             Action::Knock(peer) => _ = self.carry(host, &peer, &self.introduction(host, HOPS), None),
             Action::Part(peer) => spare.push(peer),
             Action::Reached(peer) if self.view.is_large() => {
