@@ -58,7 +58,10 @@ impl Membership {
             self.reach.relayed.insert(peer.clone(), neighbour.clone());
             self.reassess(peer);
         }
-        self.handle_heard(peer, now);
+        // It shows nothing of the link, which the member may no longer have.
+        if !self.members.get(peer).is_some_and(|member| member.linked) {
+            self.handle_heard(peer, now);
+        }
     }
 
     /// Takes in a neighbour's routes.

@@ -145,7 +145,7 @@ fn a_ticket_survives_being_pasted_and_damage_is_caught() {
     assert_eq!(altered.parse::<Ticket>().err(), Some(TicketError));
 }
 
-/// Runs 20 seconds in which peer 1 answers and peer 2 does not. Peer 1 may report that it can reach peer 2.
+/// Runs 20 seconds in which peer 1 answers and peer 2 does not. Peer 1 may reach peer 2, and carry its frames.
 /// Also gives whom it dials again.
 fn probe_a_silent_member(reachable_indirectly: bool) -> (Membership, Vec<PeerId>) {
     let (mut view, mut rng, mut redialled) = (group(Policy::Open), rng(), Vec::new());
@@ -153,6 +153,9 @@ fn probe_a_silent_member(reachable_indirectly: bool) -> (Membership, Vec<PeerId>
     for now in (0..80).map(|tick| at(250 * tick)) {
         view.tick(now, &mut rng);
         view.handle_heard(peer(1).id(), now);
+        if reachable_indirectly {
+            view.handle_carried(peer(2).id(), peer(1).id(), now);
+        }
         for action in view.poll_actions() {
             match action {
                 Action::Send(to, Message::PingReq(request)) if reachable_indirectly => {
