@@ -1,6 +1,8 @@
 //! Fetching the keys that holders advertise and this peer lacks.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use as_cap::Context;
@@ -17,12 +19,14 @@ use crate::wire::Response;
 pub(crate) const RING: &str = "aspace.ring";
 /// The parameter that says how many revocations a peer must know of before it passes those keys on.
 pub(crate) const REMOVALS: &str = "aspace.removals";
+/// How long one holder has to answer before the next is asked as well.
+const HEAD_START: Duration = Duration::from_millis(250);
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(16);
 
 #[derive(Default)]
 pub(crate) struct Follower {
-    asking: Option<(Asking, Instant)>,
+    asking: BTreeMap<PeerId, Out>,
     holders: BTreeMap<PeerId, Tried>,
     /// Some holder in reach has keys that this peer has yet to get.
     pub(crate) lacking: bool,
@@ -32,6 +36,14 @@ pub(crate) struct Follower {
     pub(crate) removals: usize,
 }
 
+/// A request that awaits its answer.
+struct Out {
+    asking: Asking,
+    sent: Instant,
+    /// How many epochs it leaves to be looked through for twins.
+    left: usize,
+}
+
 struct Tried {
     /// What it advertised then.
     ring: String,
@@ -39,10 +51,12 @@ struct Tried {
     /// When to ask again, unless it has nothing more to give.
     again: Option<Instant>,
     delay: Duration,
+    /// How many of the epochs that both hold, from the oldest, have yet to be looked through for twins.
+    left: Option<usize>,
 }
 
 impl Follower {
-    /// Asks one holder for what this peer lacks, unless an answer is awaited.
+    /// Asks one holder for what this peer lacks, unless another has only just been asked.
     pub(crate) async fn pursue(&mut self, context: &Context) {
         let (group, now) = (context.group(), Instant::now());
         let (keys, mut offers) = (group.trust().keys(), context.offers().await);
@@ -54,7 +68,7 @@ impl Follower {
         announced.inspect(|&(epoch, cutover)| keys.announce(epoch, cutover));
         self.behind = announced.map(|it| it.0) > keys.newest().map(|it| it.0);
         self.holders.retain(|holder, _| offers.iter().any(|ad| ad.issuer == *holder));
-        self.asking.take_if(|(asking, until)| *until <= now || !self.holders.contains_key(&asking.holder));
+        self.asking.retain(|holder, out| now < out.sent + PATIENCE && self.holders.contains_key(holder));
 
         let own = (!offers.is_empty()).then(|| fingerprint(group));
         let ring =
@@ -62,26 +76,34 @@ impl Follower {
         let tried = |ad: &CapabilityAd| self.holders.get(&ad.issuer).filter(|tried| tried.ring == ring(ad));
         offers.retain(|ad| Some(ring(ad)) != own && tried(ad).is_none_or(|tried| tried.again.is_some()));
         self.lacking = !offers.is_empty();
+        offers.retain(|ad| !self.asking.contains_key(&ad.issuer));
         let due = offers.iter().find(|ad| tried(ad).is_none_or(|tried| tried.again <= Some(now)));
-        let Some(ad) = due.filter(|_| self.asking.is_none()) else { return };
+        let Some(ad) = due.filter(|_| self.asking.values().all(|out| out.sent + HEAD_START <= now)) else { return };
 
         let delay = tried(ad).map_or(FIRST_DELAY, |tried| (2 * tried.delay).min(LONGEST_DELAY));
         let removals = ad.parameters.get(REMOVALS).and_then(|count| count.parse().ok()).unwrap_or(0);
-        self.holders.insert(ad.issuer.clone(), Tried { ring: ring(ad), removals, again: Some(now + delay), delay });
-        // The oldest come first, and with what room is left the newest, of which the holder may have a twin.
-        let (known, mut epochs): (Vec<_>, Vec<_>) = held(ad).partition(|&epoch| keys.holds(epoch));
-        epochs.extend(known.into_iter().rev().take(PAGE / 8));
+        let left = tried(ad).and_then(|tried| tried.left);
+        let tried = Tried { ring: ring(ad), removals, again: Some(now + delay), delay, left };
+        self.holders.insert(ad.issuer.clone(), tried);
+        let (mut known, mut epochs): (Vec<_>, Vec<_>) = held(ad).partition(|&epoch| keys.holds(epoch));
+        // Work needs the newest keys, and the earliest, which blinds tags and is of epoch 0 or 1.
+        epochs.sort_by_key(|&epoch| (epoch > 1, Reverse(epoch)));
         epochs.truncate(PAGE);
+        // Any room is for twins of the keys that it holds. Those are nearly always among the newest few.
+        known.truncate(left.unwrap_or(usize::MAX));
+        let room = left.map_or(PAGE / 8, |_| PAGE).min(PAGE - epochs.len());
+        epochs.extend(known.drain(known.len().saturating_sub(room)..));
         let asking = Asking::new(group, &ad.issuer, epochs, None);
         context.send(&ad.issuer, &asking.request);
-        self.asking = Some((asking, now + PATIENCE));
+        self.asking.insert(ad.issuer.clone(), Out { asking, sent: now, left: known.len() });
     }
 
     /// The keys that a response brings and this peer lacks.
     pub(crate) fn handle_response(&mut self, group: &Group, from: &PeerId, response: Response) -> Vec<Epoch> {
-        let answered =
-            self.asking.take_if(|(asking, _)| asking.holder == *from && asking.request.nonce == response.nonce);
-        let Some((asking, _)) = answered else { return Vec::new() };
+        let Out { asking, left, .. } = match self.asking.entry(from.clone()) {
+            Entry::Occupied(out) if out.get().asking.request.nonce == response.nonce => out.remove(),
+            _ => return Vec::new(),
+        };
         let (offered, ring) = (response.keys.as_ref().map_or(0, Vec::len), group.trust().keys().epochs());
         let mut epochs = asking.open(group, response).unwrap_or_default();
         let whole = offered > 0 && epochs.len() == offered;
@@ -89,7 +111,8 @@ impl Follower {
         if let Some(tried) = self.holders.get_mut(from) {
             self.removals = self.removals.max(if epochs.is_empty() { 0 } else { tried.removals });
             if whole {
-                tried.again = (!epochs.is_empty()).then(Instant::now);
+                tried.left = epochs.is_empty().then_some(left);
+                tried.again = if epochs.is_empty() { tried.again.filter(|_| left > 0) } else { Some(Instant::now()) };
             }
         }
         epochs

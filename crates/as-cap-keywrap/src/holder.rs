@@ -21,7 +21,7 @@ pub struct Holder(Remote);
 
 /// A request that is out.
 pub(crate) struct Asking {
-    pub(crate) holder: PeerId,
+    holder: PeerId,
     pub(crate) request: Request,
     key: EncryptionKey,
 }
