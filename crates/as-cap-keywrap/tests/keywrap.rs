@@ -34,6 +34,12 @@ impl Peer {
     }
 
     async fn start_with(sim: &Sim, host: &str, grants: &Grants, rotation: Rotation) -> Self {
+        let peer = Self::join(sim, host, grants, rotation).await;
+        sleep(SOON).await;
+        peer
+    }
+
+    async fn join(sim: &Sim, host: &str, grants: &Grants, rotation: Rotation) -> Self {
         let (node, founder) = (sim.node(host).await, Some(sim.identity("a").id().clone()));
         let rules = Rules { founder, sealed: true, authorizer: Some(Arc::new(grants.clone())), ..Rules::default() };
         let seeds = ["a", "b"].into_iter().take_while(|&seed| seed != host).map(|seed| sim.endpoint(seed));
@@ -42,7 +48,6 @@ impl Peer {
         let (capabilities, provider) = (Capabilities::new(discovery.clone(), None), KeyWrap::new(&group, rotation));
         let (keys, space) = (provider.keys(), Spaces::start(&group, Settings::default()).unwrap().open("s").unwrap());
         capabilities.register(provider).unwrap();
-        sleep(SOON).await;
         Self { _node: node, group, discovery, capabilities, keys, space }
     }
 
@@ -183,4 +188,80 @@ fn a_key_is_replaced_when_it_has_sealed_enough_or_grown_old() {
         sleep(61 * MINUTE).await;
         assert_eq!(b.epochs(), [1, 2, 3]);
     });
+}
+
+#[test]
+fn a_silent_holder_does_not_keep_a_member_from_the_next_key() {
+    Sim::run(6, async |sim| {
+        let grants = Grants::default().grant(Operation::KeyRotate, None, sim.identity("b").id().as_str());
+        let start = async |host| Peer::start_with(sim, host, &grants, Rotation::default()).await;
+        let (_a, b, c) = (start("a").await, start("b").await, start("c").await);
+        sim.partition(&["a"]);
+        for epoch in [2, 3] {
+            assert_eq!(b.keys.rotate(Duration::ZERO).await, Ok(epoch));
+            sleep(Duration::from_millis(1_800)).await;
+            assert_eq!(c.epochs().last(), Some(&epoch));
+        }
+    });
+}
+
+#[test]
+fn a_newcomer_to_many_epochs_gets_the_earliest_and_the_newest_first() {
+    Sim::run(7, async |sim| {
+        let a = Peer::start(sim, "a").await;
+        for _ in 1..200 {
+            a.keys.rotate(Duration::ZERO).await.unwrap();
+        }
+        sleep(SOON).await;
+        let b = Peer::join(sim, "b", &Grants::default(), Rotation::default()).await;
+        assert!(b.group.trust().wait_for(MINUTE, |trust| trust.keys().count() > 0).await);
+        assert_eq!(b.epochs(), [1].into_iter().chain(139..=200).collect::<Vec<_>>());
+        sleep(SOON).await;
+        assert_eq!(b.epochs(), a.epochs());
+    });
+}
+
+#[test]
+fn a_twin_key_is_fetched_however_many_have_come_since() {
+    Sim::run(8, async |sim| {
+        let grants = Grants::default().grant(Operation::KeyRotate, None, sim.identity("b").id().as_str());
+        let start = async |host| Peer::start_with(sim, host, &grants, Rotation::default()).await;
+        let (a, b) = (start("a").await, start("b").await);
+        sim.partition(&["a"]);
+        assert_eq!(b.keys.rotate(Duration::ZERO).await, Ok(2));
+        for _ in 2..=100 {
+            a.keys.rotate(Duration::ZERO).await.unwrap();
+        }
+        let but_the_twin = a.group.trust().keys().epochs().into_iter().filter(|epoch| epoch.number != 2);
+        b.group.install_keys(but_the_twin.collect()).await.unwrap();
+        sim.partition(&[]);
+        sleep(2 * MINUTE).await;
+        assert_eq!([a.epochs().len(), b.epochs().len()], [101, 101]);
+    });
+}
+
+#[test]
+fn a_task_whose_key_comes_late_goes_to_a_taker_that_has_waited_all_along() {
+    for (is_twin, bytes) in [(false, 10), (true, 10), (false, 100_000), (true, 100_000)] {
+        Sim::run(9, async |sim| {
+            let (_dispatcher, b, c) =
+                (Peer::start(sim, "a").await, Peer::start(sim, "b").await, Peer::start(sim, "c").await);
+            // Nobody believes a key of this one's, so the taker has it only once it is handed over.
+            let local = b.group.local();
+            let mint = || local.random(|rng| Epoch::mint(local.identity(), b.group.id(), 2, local.wall(), rng));
+            let key = mint();
+            b.group.install_keys(vec![key.clone()]).await.unwrap();
+            b.space.write_draft(Draft::named("test.Task#v1", &Value::Text("x".repeat(bytes))).unwrap()).await.unwrap();
+            c.group.install_keys(is_twin.then(mint).into_iter().collect()).await.unwrap();
+            let hand_over = async {
+                sleep(2 * SOON).await;
+                c.group.install_keys(vec![key]).await.unwrap();
+            };
+            let template = Template::named("test.Task#v1");
+            let (taken, ()) = tokio::join!(c.space.take(&template, MINUTE, MINUTE), hand_over);
+            let taken = taken.unwrap().unwrap_or_else(|| panic!("{bytes} bytes; a twin: {is_twin}"));
+            // Only a block must be claimed to find that it is sealed with a twin.
+            assert_eq!(taken.hold().epoch() > 1, is_twin && bytes > 10);
+        });
+    }
 }

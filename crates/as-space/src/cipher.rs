@@ -70,6 +70,14 @@ impl Cipher {
         }
     }
 
+    /// Whether a record is sealed with a key that this peer lacks and has not heard of, so that none may ever come.
+    pub(crate) fn is_strange(&self, record: &Record) -> bool {
+        record.key_epoch.is_some_and(|epoch| match &record.payload {
+            Some(payload) if self.keys().holds(epoch) => self.open(record, payload).is_err(),
+            _ => !self.keys().knows_of(epoch),
+        })
+    }
+
     /// Waits until this peer has some key, if entries of this type need one.
     pub(crate) async fn readable(&self, schema: &str) -> Result<(), KeyError> {
         let ready = |_: &Trust| !self.covers(schema) || self.keys().newest().is_some();

@@ -84,6 +84,15 @@ impl Space {
         entry.map(|entry| Found::of(row, entry)).transpose()
     }
 
+    /// Whether a row's payload is here, and opens.
+    pub(crate) fn is_legible(&self, row: &Row) -> bool {
+        row.record().is_some_and(|record| {
+            let stored =
+                record.payload.clone().or_else(|| self.spaces.blocks().read(record.payload_ref.as_ref()?).ok()?);
+            stored.is_some_and(|stored| self.signer.cipher.open(record, &stored).is_ok())
+        })
+    }
+
     pub(crate) async fn open_value(&self, row: &Row) -> Result<Found<Value>, Error> {
         Found::of(row, Value::from_bytes(&self.payload(row).await?)?)
     }

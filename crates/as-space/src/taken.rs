@@ -84,9 +84,8 @@ impl Grant {
         };
         let hold = self.0.take().expect("it is still there");
         let Some(found) = found else {
-            let block = hold.row.record().and_then(|record| record.payload_ref.as_ref());
-            let (entry, unusable) =
-                (hold.claim.entry, block.is_none_or(|cid| hold.space.spaces.blocks().has(cid)) && !hold.is_over());
+            // What wants only its block or its key may yet be of use.
+            let (entry, unusable) = (hold.claim.entry, !hold.is_over() && hold.space.is_legible(&hold.row));
             drop(hold.release(AttemptEnd::Returned, None, UNUSABLE));
             return Ok(if unusable { Opened::Unusable(entry) } else { Opened::Nothing });
         };

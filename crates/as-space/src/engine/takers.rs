@@ -54,7 +54,8 @@ pub(super) struct Queue {
     takers: VecDeque<(Box<Taker>, i64)>,
     /// No taker's deadline is before this.
     earliest: Instant,
-    linger: Duration,
+    /// It has declined an entry, which it is not offered again under this id.
+    declined: bool,
     used: Instant,
 }
 
@@ -66,6 +67,10 @@ impl Queue {
 
     pub(super) fn is_waiting(&self) -> bool {
         !self.takers.is_empty()
+    }
+
+    fn kept_until(&self) -> Instant {
+        self.used + if self.declined { LONG_LINGER } else { LINGER }
     }
 }
 
@@ -92,7 +97,7 @@ impl Takers {
             self.last_id += 1;
             let (id, pattern, alone, takers) = (self.last_id, taker.pattern.clone(), taker.alone, VecDeque::new());
             let (earliest, used) = (taker.deadline, Instant::now());
-            self.queues.push(Queue { id, pattern, alone, takers, earliest, linger: LINGER, used });
+            self.queues.push(Queue { id, pattern, alone, takers, earliest, declined: false, used });
         }
         let queue = &mut self.queues[position];
         queue.earliest = if queue.is_waiting() { queue.earliest.min(taker.deadline) } else { taker.deadline };
@@ -112,9 +117,9 @@ impl Takers {
 
     /// Has what was declined offered again, by giving its wants new numbers.
     pub(super) fn reconsider(&mut self) {
-        for queue in self.queues.iter_mut().filter(|queue| queue.linger == LONG_LINGER) {
+        for queue in self.queues.iter_mut().filter(|queue| queue.declined) {
             self.last_id += 1;
-            (queue.id, queue.linger, self.changed) = (self.last_id, LINGER, true);
+            (queue.id, queue.declined, self.changed) = (self.last_id, false, true);
         }
     }
 
@@ -125,7 +130,7 @@ impl Takers {
 
     pub(super) fn give_back(&mut self, want: i64, entry: EntryId, why: Why) {
         let declining = self.queues.iter_mut().filter(|queue| queue.id == want && why == Why::Declined);
-        declining.for_each(|queue| queue.linger = LONG_LINGER);
+        declining.for_each(|queue| queue.declined = true);
         self.returned.push(Returned { want, entry, why });
         self.changed = true;
     }
@@ -149,7 +154,7 @@ impl Takers {
             (queue.earliest, queue.used) = (deadlines.min().unwrap_or(now), now);
         }
         let before = self.queues.len();
-        self.queues.retain(|queue| queue.is_waiting() || now < queue.used + queue.linger);
+        self.queues.retain(|queue| queue.is_waiting() || now < queue.kept_until());
         self.changed |= self.queues.len() < before;
     }
 
@@ -202,7 +207,7 @@ impl Takers {
         let wake = |queue: &Queue| match queue.is_waiting() {
             true if queue.earliest > expired => queue.earliest.min(self.refresh),
             true => self.refresh,
-            false => queue.used + queue.linger,
+            false => queue.kept_until(),
         };
         self.queues.iter().map(wake).chain(self.changed.then(Instant::now)).min()
     }

@@ -193,6 +193,12 @@ impl Hosted {
             let pick = match (queue, record) {
                 (None, _) => Err(Why::Unused),
                 (_, None) => Err(Why::Missed),
+                // A worker that has the key gets it at once, and this one is offered it again with any new key.
+                (_, Some(record)) if self.judge.cipher.is_strange(record) => {
+                    let space = &self.name;
+                    self.judge.local.notice(format!("leaving tasks in space {space:?} until their content key comes"));
+                    Err(Why::Declined)
+                }
                 (Some(queue), Some(record)) => {
                     let judged = dispatcher.is_none() && queue.pattern.bid.is_none();
                     let verdict = match record.payload_ref {
