@@ -197,12 +197,14 @@ async fn read(mut response: Response, url: &str, limit: usize) -> Result<Bytes, 
 
 fn shown(text: &str) -> String {
     match Url::parse(text) {
-        Ok(mut url) if url.query().is_some() || url.authority().contains('@') => {
+        Ok(mut url) if url.has_host() && (url.query().is_some() || url.authority().contains('@')) => {
             _ = url.set_username("").and_then(|()| url.set_password(None));
             url.set_query(None);
             url.into()
         }
-        _ => text.into(),
+        Ok(url) if url.has_host() => text.into(),
+        // A slip in it must not give its secrets away.
+        _ => text.rsplit('@').next().and_then(|rest| rest.split('?').next()).unwrap_or_default().into(),
     }
 }
 

@@ -31,6 +31,10 @@ async fn an_error_leaves_out_what_may_be_secret_in_an_address() {
     let with_secrets = url.replace("//", "//user:secret@") + "data?key=secret";
     let error = Fetcher::new(&[]).unwrap().get(&with_secrets, 4).await.unwrap_err();
     assert_eq!(error.to_string(), format!("cannot fetch {url}data: it answers 403"));
+    for mistyped in ["https://user:secret@example.test:port/?key=secret", "user:secret@example.test/?key=secret"] {
+        let error = Fetcher::new(&[]).unwrap().get(mistyped, 4).await.unwrap_err().to_string();
+        assert!(error.contains("example.test") && !error.contains("secret"), "{error}");
+    }
 }
 
 #[tokio::test]
