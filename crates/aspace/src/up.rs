@@ -24,6 +24,8 @@ const RELAPSE: Duration = Duration::from_secs(10);
 pub(crate) async fn run(home: &Path, up: Up) -> Result<()> {
     // What openraft logs names no peer, and the log gives notices of its own.
     let wanted = Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::OFF);
+    // rmcp would give three lines to each session.
+    let wanted = wanted.with_target("rmcp", LevelFilter::WARN);
     let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     logger.finish().with(wanted).init();
     signals::survive_file_limit()?;
