@@ -10,7 +10,7 @@ mod hub;
 mod inbox;
 mod link;
 mod outbox;
-mod pdu;
+pub mod pdu;
 
 use std::io;
 use std::net::SocketAddr;

@@ -20,18 +20,24 @@ pub(crate) const MAX_RANGES: usize = 33;
 pub(crate) const HELD_FRAMES: usize = 64;
 pub(crate) const HELD_BYTES: usize = 16 << 20;
 
+/// What one record holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Pdu {
+pub enum Pdu {
+    /// A fragment, and perhaps what has come the other way.
     Data(Data, Option<Ack>),
+    /// What has come.
     Ack(Ack),
+    /// Asks for a sign of life.
     Ping,
+    /// Gives one.
     Pong,
+    /// Ends the link.
     Close(Reason),
 }
 
 /// One transmission of one fragment of a frame.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Data {
+pub struct Data {
     pub(crate) packet: u32,
     pub(crate) frame: u32,
     pub(crate) index: u16,
@@ -39,8 +45,9 @@ pub(crate) struct Data {
     pub(crate) bytes: Bytes,
 }
 
+/// The packets that have come.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Ack {
+pub struct Ack {
     /// Packet numbers, highest first. There is at least one range, and none touches the next.
     pub(crate) ranges: Vec<RangeInclusive<u32>>,
     /// How long ago the highest came.
@@ -49,16 +56,20 @@ pub(crate) struct Ack {
 
 /// Why a link ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reason {
+pub enum Reason {
+    /// One end has finished with it.
     Normal = 0,
+    /// A record could not be read.
     Protocol = 1,
+    /// The sender ran too far ahead.
     Bound = 2,
+    /// Nothing has been heard for too long.
     Idle = 3,
 }
 
 impl Pdu {
     /// One of another version is no error, and gives nothing.
-    pub(crate) fn decode(mut bytes: &[u8]) -> Result<Option<Self>, Reason> {
+    pub fn decode(mut bytes: &[u8]) -> Result<Option<Self>, Reason> {
         if bytes.try_get_u8() != Ok(VERSION) {
             return Ok(None);
         }
@@ -86,7 +97,8 @@ impl Pdu {
         })
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+    /// Appends its bytes.
+    pub fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::Data(Data { packet, frame, index, count, bytes }, ack) => {
                 out.put_slice(&[VERSION, DATA, if ack.is_some() { HAS_ACK } else { 0 }, 0]);

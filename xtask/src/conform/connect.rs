@@ -8,7 +8,9 @@ use super::Vectors;
 
 pub(super) fn check(v: &Vectors, name: &str) -> Result<bool> {
     match name {
-        "data_query_canonical_hash" => v.reads(name, &v.entry::<DataQuery>("data_query_cbor")?.hash())?,
+        "data_query_canonical_hash" => {
+            v.reads(name, &payload::decode::<DataQuery>(&v.bytes("data_query_cbor")?)?.hash())?;
+        }
         "data_query_cbor" => {
             let DataQuery { asset, parameters, requester, .. } = v.entry(name)?;
             v.is(name, &payload::encode(&DataQuery::new(&asset, parameters, &requester))?)?;

@@ -48,6 +48,14 @@ pub(super) fn unwrap(v: &Vectors, wrapped: &Bytes) -> Result<ContentKey> {
     recipient(v)?.unwrap(&Wire::from_bytes(wrapped)?, &binding).context("the wrap does not open")
 }
 
+/// Why a wrap for another exchange is refused in the vectors' own. It must open in the one that it was made for.
+pub(super) fn misbound(v: &Vectors, name: &str) -> Result<Option<String>> {
+    let stem = name.trim_end_matches("_cbor").trim_end_matches("_binding");
+    let (wrapped, binding) = (v.bytes(&format!("{stem}_cbor"))?, v.decode::<Binding>(&format!("{stem}_binding_cbor"))?);
+    recipient(v)?.unwrap(&Wire::from_bytes(&wrapped)?, &binding.to_bytes()).context("it opens nowhere")?;
+    Ok(unwrap(v, &wrapped).err().map(|it| it.to_string()))
+}
+
 fn recipient(v: &Vectors) -> Result<EncryptionKey> {
     Ok(EncryptionKey::new(*v.bytes("agent_encryption_private_key_pkcs8")?.last_chunk().context("it is too short")?))
 }

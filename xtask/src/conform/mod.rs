@@ -8,6 +8,7 @@ mod deciding;
 mod discovery;
 mod hostile;
 mod keys;
+mod later;
 mod learn;
 mod log;
 mod packs;
@@ -19,6 +20,7 @@ mod space;
 mod tasks;
 mod trials;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use agentspaces::Entry;
@@ -30,6 +32,13 @@ use serde_json::{Map, Value};
 pub(crate) use self::trials::Minted;
 
 struct Vectors(Map<String, Value>);
+
+enum Verdict {
+    Passed,
+    /// It is of a later release, and `spec/README.md` says what becomes of it here.
+    Excepted(String),
+    Unknown,
+}
 
 /// Bytes inside a vector that has parts.
 #[derive(serde::Deserialize, PartialEq)]
@@ -48,11 +57,12 @@ pub(crate) fn run(file: &Path) -> Result<()> {
     let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
     let vectors =
         Vectors(serde_json::from_str(text.trim_start_matches('\u{feff}')).context("the file is not a JSON object")?);
-    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
+    let (mut passed, mut failed, mut skipped, mut excepted) = (0, 0, 0, BTreeMap::<_, usize>::new());
     for name in vectors.0.keys() {
-        match vectors.check(name) {
-            Ok(true) => passed += 1,
-            Ok(false) => {
+        match vectors.judge(name) {
+            Ok(Verdict::Passed) => passed += 1,
+            Ok(Verdict::Excepted(why)) => *excepted.entry(why).or_default() += 1,
+            Ok(Verdict::Unknown) => {
                 println!("skipped {name}: no check has this name");
                 skipped += 1;
             }
@@ -62,6 +72,7 @@ pub(crate) fn run(file: &Path) -> Result<()> {
             }
         }
     }
+    excepted.iter().for_each(|(why, count)| println!("{count} {why}"));
     println!("{passed} passed, {failed} failed, {skipped} skipped");
     if failed + skipped > 0 || passed == 0 {
         std::process::exit(1);
@@ -70,10 +81,20 @@ pub(crate) fn run(file: &Path) -> Result<()> {
 }
 
 impl Vectors {
+    fn judge(&self, name: &str) -> Result<Verdict> {
+        Ok(match later::unspoken(name) {
+            Some(part) => Verdict::Excepted(format!("not checked: {part}")),
+            None if later::is_extended(self, name)? => Verdict::Excepted("read without their newer fields".into()),
+            None if self.check(name)? => Verdict::Passed,
+            None => Verdict::Unknown,
+        })
+    }
+
     /// Whether any check knows the vector. An error means that it failed.
     fn check(&self, name: &str) -> Result<bool> {
         for check in [
             hostile::check,
+            later::check,
             a2a::check,
             beacon::check,
             agents::check,

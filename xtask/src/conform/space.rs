@@ -43,7 +43,7 @@ pub(super) fn replica_after(v: &Vectors, deltas: &[Bytes]) -> Result<Result<Repl
     Ok(Ok(replica))
 }
 
-fn latest(delta: &Delta) -> Millis {
+pub(super) fn latest(delta: &Delta) -> Millis {
     let stamps = delta.state.iter().flat_map(|state| state.signed_at.iter().chain([&state.lease_stamp]));
     stamps.chain(delta.claim.iter().map(|signed| &signed.claim.stamp)).map(|stamp| stamp.millis).max().unwrap_or(0)
 }
