@@ -20,7 +20,7 @@ use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::learning::Learners;
-use self::readings::Readings;
+use self::readings::{DISK, MEMORY, Readings};
 use super::fleet::{Fleet, PEERS};
 use crate::bench::probe::Probe;
 use crate::programs::{ProcessGroup, execute};
@@ -79,9 +79,12 @@ pub(crate) struct Soak {
     /// An interpreter that has the wheel installed [default: no lane for Python and its agents]
     #[arg(long, value_name = "FILE")]
     python: Option<PathBuf>,
+    /// Run these lanes with no rest between rounds, to bring out a fault sooner
+    #[arg(long, value_name = "LANES", value_delimiter = ',', value_parser = LANES.map(|(lane, _)| lane))]
+    hurry: Vec<String>,
 }
 
-pub(crate) fn soak(Soak { seconds, keep, aspace, python }: Soak) -> Result<()> {
+pub(crate) fn soak(Soak { seconds, keep, aspace, python, hurry }: Soak) -> Result<()> {
     let (length, keep) = (Duration::from_secs(seconds.into()), format!("{}s", keep.as_secs()));
     // Following its links would lead out of a virtual environment.
     let python = python.map(std::path::absolute).transpose()?;
@@ -97,7 +100,8 @@ pub(crate) fn soak(Soak { seconds, keep, aspace, python }: Soak) -> Result<()> {
             _ => shell(dir, lane, number, &keep).await,
         };
         let lanes = LANES.iter().filter(|(lane, _)| *lane != "python" || python.is_some());
-        let lanes = join_all(lanes.map(|&(lane, rest)| repeat(lane, rest, &round, &readings)));
+        let lanes = lanes.map(|&(lane, rest)| (lane, if hurry.iter().any(|it| it == lane) { 0 } else { rest }));
+        let lanes = join_all(lanes.map(|(lane, rest)| repeat(lane, rest, &round, &readings)));
         let ran = tokio::select! {
             lanes = lanes => Ok(lanes),
             Err(broken) = strike(&mut fleet, &readings, &kills) => Err(broken),
@@ -175,9 +179,9 @@ async fn strike(fleet: &mut Fleet, readings: &Readings, kills: &Cell<usize>) -> 
     loop {
         sleep(Duration::from_millis(500)).await;
         fleet.tend()?;
-        readings.add("memory, MiB", probe.anonymous_mib()?);
+        readings.add(MEMORY, probe.anonymous_mib()?);
         readings.add("descriptors", probe.descriptors()?);
-        readings.add("disk, MiB", disk_bytes(&store) as f64 / f64::from(1 << 20));
+        readings.add(DISK, disk_bytes(&store) as f64 / f64::from(1 << 20));
         if next <= Instant::now() {
             let mut victims: Vec<_> = fleet.processes().filter(|it| it.name != steady).collect();
             let turn = kills.replace(kills.get() + 1) % victims.len();

@@ -8,6 +8,8 @@ use tokio::time::Instant;
 
 use crate::bench::report;
 
+pub(super) const MEMORY: &str = "memory, MiB";
+pub(super) const DISK: &str = "disk, MiB";
 const WINDOWS: usize = 12;
 /// A reading has levelled off if the last third of the run exceeds the middle one by no more than this share.
 const GROWTH: f64 = 0.25;
@@ -50,7 +52,7 @@ impl Readings {
         println!("medians of {WINDOWS} windows of {window:?}, then the levels of the middle third and the last");
         for (name, windows) in self.all.borrow().iter() {
             let row: String = windows.chunks(1).map(|window| format!("{:6.0}", median(window))).collect();
-            let level = if name.ends_with("MiB") { crest } else { median };
+            let level = if [MEMORY, DISK].contains(&name.as_str()) { crest } else { median };
             let (middle, last) = (level(&windows[WINDOWS / 3..WINDOWS * 2 / 3]), level(&windows[WINDOWS * 2 / 3..]));
             println!("{name:12}{row}  {middle:6.0}{last:6.0}");
             growing.extend((last > middle * (1.0 + GROWTH)).then(|| name.clone()));
