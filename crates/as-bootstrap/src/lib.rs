@@ -13,7 +13,6 @@ mod locator;
 mod locators;
 mod search;
 mod settings;
-mod text;
 
 pub use as_transport::async_trait;
 pub use beacon::{Beacon, Server, Serving};

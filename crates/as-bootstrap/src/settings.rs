@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use as_fetch::Targets;
-use as_wire::PeerId;
 use as_wire::ad::Endpoint;
+use as_wire::{PeerId, parse_id};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,6 @@ use crate::locators::{
     Web,
 };
 use crate::search::Pace;
-use crate::text::parse_id;
 use crate::{Error, Locator};
 
 /// The environment variable that names the network's domain.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use as_govern::ledger::{Admitted, Settlement};
 use as_govern::{Action, Proposal, Refusal};
-use as_ops::own::{is_own_space, is_own_type};
+use as_ops::own::{is_reserved_space, is_reserved_type};
 use as_ops::{Input, Ops, Reply, Request, queue};
 use as_space::{EntryId, Scope, Trace};
 use parking_lot::Mutex;
@@ -174,9 +174,9 @@ impl<'a> Call<'a> {
         let Some(name) = space else { return Ok(None) };
         // Both names go on the ledger, so they must be names.
         let (space, _) = (self.connection.ops.space(name)?, schema.map(str::parse::<as_wire::Symbol>).transpose()?);
-        if is_own_space(name) {
+        if is_reserved_space(name) {
             return Ok(Some(format!("the space {name:?} governs the fleet, and no tool reaches it")));
-        } else if let Some(schema) = schema.filter(|schema| is_own_type(schema) && !scopes.is_empty()) {
+        } else if let Some(schema) = schema.filter(|schema| is_reserved_type(schema) && !scopes.is_empty()) {
             return Ok(Some(format!("entries of {schema} are the fleet's own, and tools can only read them")));
         }
         match space.check_access(scopes).await {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use as_agent::RemoteAction;
 use as_ops::Ops;
-use as_ops::own::{is_own_space, is_own_type};
+use as_ops::own::{is_reserved_space, is_reserved_type};
 use rmcp::model::{JsonObject, Tool};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -42,7 +42,8 @@ impl Catalog {
         }
         // Only a peer that has stopped has no list.
         let tools = ops.site().tools().await.unwrap_or_default().into_iter();
-        let tools = tools.filter(|tool| !is_own_space(tool.action.space()) && !is_own_type(&tool.action.consumes));
+        let tools =
+            tools.filter(|tool| !is_reserved_space(tool.action.space()) && !is_reserved_type(&tool.action.consumes));
         let offers = Offers(tools.map(|tool| (tool.name.clone(), Offer::new(tool.name, tool.action))).collect());
         known.insert((revision, offers.into())).1.clone()
     }

@@ -62,8 +62,9 @@ impl Ops {
         let mut tallies = Vec::new();
         for SpaceStatus { name, types, .. } in self.spaces.status().await? {
             if types.iter().any(|(schema, counts)| schema.as_str() == Proposal::SCHEMA && counts.available > 0) {
-                let (votes, room) = (Votes::counting(&self.discovery, self.space(&name)?), limit - tallies.len());
-                for proposal in self.space(&name)?.read_all(&Template::<Proposal>::new(), room).await? {
+                let (space, room) = (self.space(&name)?, limit - tallies.len());
+                let votes = Votes::counting(&self.discovery, space.clone());
+                for proposal in space.read_all(&Template::<Proposal>::new(), room).await? {
                     // It may have expired just now.
                     tallies.extend(votes.tally(&proposal.entry.id).await.ok().map(|tally| (name.clone(), tally)));
                 }

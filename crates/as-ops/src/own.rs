@@ -11,11 +11,11 @@ use crate::AUDIT_SPACE;
 pub const MCP_LEDGER_SPACE: &str = "mcp.ledger";
 
 /// Whether a space holds directives, the audit log, a ledger's sums, or a gateway's keys and tasks.
-pub fn is_own_space(name: &str) -> bool {
+pub fn is_reserved_space(name: &str) -> bool {
     [CONTROL_SPACE, AUDIT_SPACE, MCP_LEDGER_SPACE].contains(&name) || name.split('/').any(|it| it.starts_with("a2a."))
 }
 
 /// Whether entries of a type steer a space, or are a door's records.
-pub fn is_own_type(schema: &str) -> bool {
+pub fn is_reserved_type(schema: &str) -> bool {
     as_space::is_own_type(schema) || schema.starts_with("agentspaces.")
 }

@@ -327,7 +327,7 @@ impl Line<'_> {
         Ok(match (result, error, renew, progress) {
             (Some(result), ..) => {
                 let schema = schema.ok_or("a result needs its `type`")?;
-                if crate::own::is_own_type(&schema) {
+                if crate::own::is_reserved_type(&schema) {
                     return Err(format!("the type {schema:?} is the fabric's own"));
                 }
                 let draft = Draft::named(&schema, &parse(result)?).map_err(|error| error.to_string())?;

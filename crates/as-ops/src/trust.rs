@@ -6,7 +6,7 @@ use as_identity::revocation::Reason;
 use as_node::Ticket;
 use as_space::Scope;
 use as_wire::ad::Target;
-use as_wire::{AgentId, PeerId, parse_multibase};
+use as_wire::{AgentId, PeerId, parse_id, parse_multibase};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -109,8 +109,7 @@ impl std::fmt::Debug for Revocable {
 
 /// What is revoked stays so, which is why a mistyped id is not taken for one.
 fn peer_id(text: &str) -> Result<PeerId, Error> {
-    let id = parse_multibase(text).and_then(|_| text.parse().ok());
-    id.ok_or_else(|| Error::Incomplete(format!("{text:?} is not a peer's id; `aspace status` lists them")))
+    parse_id(text).ok_or_else(|| Error::Incomplete(format!("{text:?} is not a peer's id; `aspace status` lists them")))
 }
 
 fn agent_id(text: &str) -> Result<AgentId, Error> {

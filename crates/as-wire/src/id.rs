@@ -31,6 +31,11 @@ pub fn parse_multibase(text: &str) -> Option<[u8; 32]> {
     (bs58::decode(text.strip_prefix('z')?).onto(&mut bytes).ok()? == 32).then_some(bytes)
 }
 
+/// A peer's or a group's id as a person gives it. Unlike one from the wire it must be whole, so that a slip is caught.
+pub fn parse_id<I: FromStr>(text: &str) -> Option<I> {
+    parse_multibase(text).and_then(|_| text.parse().ok())
+}
+
 /// The id derived from some content: its SHA-256 in [`multibase`].
 pub fn content_id(content: &[u8]) -> String {
     multibase(&sha256(content))

@@ -34,7 +34,9 @@ pub use bytes::Bytes;
 pub use cbor::{MAX_DEPTH, Reader, Wire, Writer};
 pub use error::Error;
 pub use frame::{Envelope, Frame, MAX_FRAME_BYTES, VERSION};
-pub use id::{AgentId, EntryId, GroupId, PeerId, SpaceId, Symbol, content_id, multibase, parse_multibase, sha256};
+pub use id::{
+    AgentId, EntryId, GroupId, PeerId, SpaceId, Symbol, content_id, multibase, parse_id, parse_multibase, sha256,
+};
 pub use name::Name;
 pub use stamp::{DRIFT, HybridClock, Stamp};
 pub use text::{compare_text, double_text};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use agentspaces::Role;
 use agentspaces::space::EntryId;
-use agentspaces::wire::{GroupId, PeerId, parse_multibase};
+use agentspaces::wire::{GroupId, PeerId, parse_id};
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).map_err(|_| "write a duration like 500ms, 10m or 7d")
@@ -31,7 +31,7 @@ pub(crate) fn entry_id(text: &str) -> Result<EntryId, &'static str> {
 }
 
 pub(crate) fn peer_id(text: &str) -> Result<PeerId, &'static str> {
-    parse_multibase(text).and_then(|_| text.parse().ok()).ok_or("give the `peer` that `aspace id` prints in its home")
+    parse_id(text).ok_or("give the `peer` that `aspace id` prints in its home")
 }
 
 pub(crate) fn group_id(text: &str) -> Result<GroupId, agentspaces::wire::Error> {

@@ -9,14 +9,13 @@ use as_membership::{Contact, Credential, JOIN_HINT, Refusal, TRIAL};
 use as_node::{BUNDLES, Group, Join, Local, MemberStatus, Node, Standing};
 use as_transport::Transport;
 use as_wire::ad::{Endpoint, PeerAd, Policy};
-use as_wire::{Bytes, GroupId, Name, PeerId, Timestamp, Wire};
+use as_wire::{Bytes, GroupId, Name, PeerId, Timestamp, Wire, parse_id};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use self::probe::Probe;
 use crate::locators::{MULTICAST, SEALED_MULTICAST};
-use crate::text::parse_id;
 use crate::{Chain, Error, Query};
 
 /// How many addresses are tried when none is named.

@@ -5,13 +5,12 @@ mod multicast;
 mod records;
 
 use as_transport::async_trait;
-use as_wire::GroupId;
 use as_wire::ad::Endpoint;
+use as_wire::{GroupId, parse_id};
 
 pub(crate) use self::documents::{File, Url, Web};
 pub(crate) use self::multicast::Multicast;
 pub(crate) use self::records::{Records, Shape};
-use crate::text::parse_id;
 use crate::{Answer, Error, Locator, Query};
 
 pub(crate) const SEEDS: &str = "seeds";

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use as_ops::own::{is_own_space, is_own_type};
+use as_ops::own::{is_reserved_space, is_reserved_type};
 use as_ops::{Awaited, Key, Request, Selection, Writing};
 use as_space::{EntryId, Search, Trace};
 use axum::http::{StatusCode, header};
@@ -106,9 +106,9 @@ pub(super) fn selection(call: &Call) -> Result<Selection, Problem> {
 
 /// No token writes or takes what is [the fabric's own](as_ops::own).
 pub(super) fn check_ordinary(space: &str, schema: &str) -> Result<(), Problem> {
-    let what = if is_own_space(space) {
+    let what = if is_reserved_space(space) {
         format!("the space {space:.80?}")
-    } else if is_own_type(schema) {
+    } else if is_reserved_type(schema) {
         format!("the type {schema:.80?}")
     } else {
         return Ok(());

@@ -1,7 +1,7 @@
 //! `status` and `find`.
 
 use as_ops::Request;
-use as_ops::own::{is_own_space, is_own_type};
+use as_ops::own::{is_reserved_space, is_reserved_type};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -122,7 +122,9 @@ impl Tool for Status {
         for worker in status.workers {
             all.entry((worker.space, worker.schema)).or_default().workers += 1;
         }
-        all.retain(|(space, schema), _| space.starts_with(&self.space) && !is_own_space(space) && !is_own_type(schema));
+        all.retain(|(space, schema), _| {
+            space.starts_with(&self.space) && !is_reserved_space(space) && !is_reserved_type(schema)
+        });
         let mut rows = Rows::new(self.skip, usize::MAX, call.limit());
         _ = all.into_iter().try_for_each(|((space, schema), row)| rows.offer(|| Some(Row { space, schema, ..row })));
         status.disk.inspect(|why| call.note(&format!("this peer's disk takes no writes: {why}")));
