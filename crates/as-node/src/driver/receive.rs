@@ -71,6 +71,7 @@ impl Driver {
         }
     }
 
+    /// Decides whether a frame may be heard, and then has it acted on.
     fn receive(&mut self, link: LinkId, envelope: &Verified<Envelope>) -> Result<(), Dropped> {
         let (host, from) = (&mut self.host, &envelope.from);
         let (now, me) = (host.local.now(), host.local.id());
@@ -166,7 +167,19 @@ impl Driver {
                 circle.offer_session(host, from, now.uptime);
             }
         }
+        self.act(link, envelope, message, is_member)
+    }
 
+    /// Gives a message that has passed to whatever deals with its kind. A stranger may send only a few.
+    fn act(
+        &mut self,
+        link: LinkId,
+        envelope: &Verified<Envelope>,
+        message: Message,
+        is_member: bool,
+    ) -> Result<(), Dropped> {
+        let (host, from) = (&mut self.host, &envelope.from);
+        let circle = self.circles.get_mut(&envelope.group).ok_or(Dropped::WrongGroup)?;
         match message {
             Message::Rumor(ref rumor) if rumor.stream == PEERS => {
                 match circle.handle_ad(host, link, envelope, rumor.clone()) {
@@ -213,7 +226,7 @@ impl Driver {
             }
             Message::PipeData(pipe) if pipe.capability == PART_PIPE && host.links.peer(link) == Some(from) => {
                 match Parting::from_bytes(&pipe.payload).map_err(|error| Dropped::from(&error))? {
-                    Parting::Crowded => circle.view.handle_crowded(from, now),
+                    Parting::Crowded => circle.view.handle_crowded(from, host.local.now()),
                     Parting::Done => {
                         host.links.retire(link);
                         self.note_parted(from);
