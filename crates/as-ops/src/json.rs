@@ -20,6 +20,11 @@ pub fn parse(text: &str) -> Result<Value, Error> {
     convert(whole, MAX_DEPTH)
 }
 
+/// Like [`parse`], for JSON that stays JSON.
+pub fn parse_plain(text: &str) -> Result<serde_json::Value, Error> {
+    serde_json::to_value(parse(text)?).map_err(|error| Error::Payload(error.to_string()))
+}
+
 /// Prints a payload as JSON.
 pub fn print(value: &Value) -> Result<Box<RawValue>, Error> {
     check(value)?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use agentspaces::ops::queue::{Receiver, Sender};
 use agentspaces::ops::{Input, Reply, Request};
 use agentspaces::space::SpaceSettings;
-use agentspaces::{Builder, Join, Ops, Peer, Security, Ticket};
+use agentspaces::{Builder, Join, Ops, Peer, Security};
 use pyo3::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
@@ -88,7 +88,9 @@ impl Options {
         let mut builder = Peer::builder().environment().thin(self.thin);
         let join = match (self.join.as_deref(), self.founding.as_deref()) {
             (Some(_), Some(_)) => return Err(invalid("a peer joins with a ticket or by founding text, not both")),
-            (Some(given), None) => Some(Join::ticket(ticket(given)?)),
+            (Some(given), None) => {
+                Some(Join::ticket(aspace::ticket(given).map_err(|error| invalid(format!("{error:#}")))?))
+            }
             (None, text) => text.map(Join::text),
         };
         if join.is_none() && !self.seeds.is_empty() {
@@ -111,15 +113,6 @@ impl Options {
         builder = self.settings.into_iter().fold(builder, Builder::settings_file);
         Ok(self.home.into_iter().fold(builder, Builder::home))
     }
-}
-
-/// The ticket in `given`, or in the file that it names as `@FILE`.
-fn ticket(given: &str) -> PyResult<Ticket> {
-    let read = |file: &str| {
-        std::fs::read_to_string(file).map_err(|error| invalid(format!("cannot read the ticket in {file}: {error}")))
-    };
-    let text: String = given.strip_prefix('@').map_or_else(|| Ok(given.into()), read)?;
-    text.parse().map_err(invalid)
 }
 
 async fn live(

@@ -249,7 +249,7 @@ impl Call {
             ..Delegation::text(workspace, &peer, &text)
         };
         if json {
-            let exact = serde_json::to_value(agentspaces::ops::json::parse(&text)?)?;
+            let exact = agentspaces::ops::json::parse_plain(&text)?;
             delegation.parts = serde_json::from_value(exact).context("the message is not a JSON list of parts")?;
         }
         Ok(delegation)

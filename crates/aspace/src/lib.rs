@@ -39,6 +39,7 @@ use tokio::runtime::Builder;
 use crate::args::{Args, Command};
 use crate::program::Dialect;
 use crate::socket::Caller;
+pub use crate::up::ticket;
 use crate::work::Work;
 
 /// Runs the command, whose name is the first of `args`, and gives its exit code. It takes over the process's signals.

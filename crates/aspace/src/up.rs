@@ -129,7 +129,7 @@ async fn stop(peer: Peer, services: Services) -> u64 {
 }
 
 /// The ticket in `text`, or in the file that it names as `@FILE`.
-pub(crate) fn ticket(text: &str) -> Result<Ticket> {
+pub fn ticket(text: &str) -> Result<Ticket> {
     Ok(given("ticket", text)?.parse()?)
 }
 

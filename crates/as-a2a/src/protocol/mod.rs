@@ -267,7 +267,7 @@ pub(crate) fn even_null<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Va
 /// Reads JSON as every door does: what would not pass unchanged, such as an integer beyond 64 bits, is refused by name.
 pub(crate) fn read_json(json: &[u8]) -> Result<Value, String> {
     let text = str::from_utf8(json).map_err(|_| "the text is not UTF-8")?;
-    as_ops::json::parse(text).map(|value| crate::to_json(&value)).map_err(|error| {
+    as_ops::json::parse_plain(text).map_err(|error| {
         // Where the reserved key leads an object, the error is `serde_json`'s, which does not name it.
         let reserved = serde_json::from_str::<Literal>(text).ok().and_then(|literal| literal.stable().err());
         reserved.unwrap_or_else(|| error.to_string())

@@ -92,9 +92,9 @@ pub(super) async fn custom(call: Call) -> Answer {
     let command = call.api.panels.iter().flat_map(|panel| &panel.commands).find(|command| command.id == id);
     let command = command.ok_or_else(|| Problem::missing(format!("there is no command {id:.64?}")))?;
     let Given { args } = call.object().await?;
-    let args = as_ops::json::parse(args.as_deref().map_or("{}", RawValue::get));
+    let args = as_ops::json::parse_plain(args.as_deref().map_or("{}", RawValue::get));
     let Value::Object(args) =
-        json!(args.map_err(|error| Problem::invalid(format!("in `args`, {:.300}", error.to_string())))?)
+        args.map_err(|error| Problem::invalid(format!("in `args`, {:.300}", error.to_string())))?
     else {
         return Err(Problem::invalid("the command's `args` are one object"));
     };
