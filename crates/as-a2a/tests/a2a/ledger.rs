@@ -132,3 +132,41 @@ async fn a_trimmed_chain_keeps_its_sums_and_accounts_for_exactly_what_it_lacks()
     let error = rig.feed(Command::Verify { exported: true }, &lines).await.unwrap_err();
     assert_eq!(error.to_string(), "record 5 of the ledger has been removed");
 }
+
+#[test]
+fn a_ledger_that_never_rests_leaves_few_heads_behind_and_shares_a_changed_cost_at_once() {
+    use as_govern::ledger::Settlement;
+    use as_govern::{Action, Actor, Amount, Kind, Ledger, Proposal, Records, Terms};
+
+    as_sim::Sim::run(1, async |sim| {
+        let node = sim.node("a").await;
+        let group = node.join(agentspaces::Join::text("g")).await.unwrap();
+        let spaces = as_space::Spaces::start(&group, Default::default()).unwrap();
+        let records = Records::open(&group, spaces.open("books").unwrap()).await.unwrap();
+        let ledger = Ledger::open(records.clone(), "main").unwrap();
+        let actor = Actor { name: "acme".into(), kind: Kind::Agent, workspace: WORKSPACE.into() };
+        let task = async |cost| {
+            let proposal = Proposal::new(actor.clone(), Action::Task, "echo".to_string());
+            let admitted = ledger.decide(proposal, Ok(Terms::default())).await.unwrap().unwrap();
+            ledger.settle(admitted, Settlement { cost, ..Settlement::default() }).unwrap();
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        };
+        let load = async {
+            for _ in 0..1_200 {
+                task(None).await;
+            }
+            let status = spaces.status().await.unwrap().into_iter().find(|it| it.name == "books").unwrap();
+            let entries: u64 = status.types.values().map(|counts| counts.available + counts.ended).sum();
+            // A head and two sums each time: twenty times at first, and then twice a minute.
+            assert!((150..=190).contains(&entries), "{entries}");
+            let cost = Amount::from(2.0);
+            task(Some(cost)).await;
+            assert_eq!(as_govern::ledger::usage(&records).into_values().map(|it| it.cost).collect::<Vec<_>>(), [cost]);
+        };
+        tokio::select! {
+            biased;
+            () = ledger.keep(None) => unreachable!("it goes on for ever"),
+            () = load => {}
+        }
+    });
+}

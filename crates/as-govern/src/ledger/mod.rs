@@ -16,7 +16,7 @@ use as_wire::{Bytes, Millis};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::book::{Book, Keys, accounts, decode, encode};
 use self::line::Heading;
@@ -28,6 +28,10 @@ use crate::{Amount, Budget, Error, Gate, Proposal, Records, Refusal, Tally, Term
 
 /// The least time between two heads, unless a budget needs one sooner.
 const REST: Duration = Duration::from_millis(500);
+/// Each head stays on every peer for days, so a ledger that never rests shares one only this often.
+const PACE: Duration = Duration::from_secs(30);
+/// How many heads it may be ahead of that pace.
+const BURST: u32 = 20;
 const VOID: &str = "void";
 const UPKEEP: Duration = Duration::from_hours(1);
 /// The most lines that are dropped between two heads.
@@ -41,6 +45,8 @@ pub struct Ledger {
     /// The last line that has been shared. It is locked while the next is.
     shared: tokio::sync::Mutex<u64>,
     grown: Notify,
+    /// A cost has changed, which other replicas' budgets must see soon, or trimming is behind.
+    urgent: Notify,
     /// Each export holds a clone, and nothing is trimmed meanwhile.
     exports: Arc<()>,
 }
@@ -90,7 +96,8 @@ impl Ledger {
         }
         // What was saved may not have been shared.
         book.changed = book.tallies.keys().cloned().collect();
-        Ok(Self { records, keys, book: book.into(), shared: 0.into(), grown: Notify::new(), exports: Arc::default() })
+        let (grown, urgent, exports) = Default::default();
+        Ok(Self { records, keys, book: book.into(), shared: 0.into(), grown, urgent, exports })
     }
 
     /// Has the gate judge a proposal, holds it to its budgets, and returns once the decision is flushed.
@@ -144,6 +151,9 @@ impl Ledger {
         task.inspect(|_| batch.delete(self.keys.open(task)));
         store.stage(batch);
         self.grown.notify_one();
+        if correction != Amount::ZERO {
+            self.urgent.notify_one();
+        }
         Ok(())
     }
 
@@ -201,18 +211,21 @@ impl Ledger {
         Ok(())
     }
 
-    /// Shares the ledger as it grows, for ever. With `lines`, it keeps only that many, and up to a tenth more.
+    /// Shares the ledger as it grows, for ever. With `lines`, it drops all but that many once it has a tenth more.
     pub async fn keep(&self, lines: Option<NonZeroU64>) {
-        let mut preserved = None;
+        let (mut preserved, mut paced) = (None, Instant::now());
         loop {
-            let (mut kept, now) = (self.share().await, tokio::time::Instant::now());
+            let (mut kept, now) = (self.share().await, Instant::now());
             if kept.is_ok() && preserved.is_none_or(|at| now - at >= UPKEEP) {
                 (kept, preserved) = (self.records.preserve().await, Some(now));
             }
             if let (Ok(()), Some(lines)) = (&kept, lines) {
                 kept = self.trim(lines.get()).await;
             }
+            paced = (paced.max(now) + PACE).min(now + (BURST + 1) * PACE);
             sleep(REST).await;
+            let ahead = paced.saturating_duration_since(Instant::now() + BURST * PACE);
+            _ = timeout(ahead, self.urgent.notified()).await;
             match kept {
                 Ok(()) => _ = timeout(UPKEEP, self.grown.notified()).await,
                 Err(error) => self.local().notice(format!("cannot share the ledger's head: {error}")),
@@ -232,6 +245,9 @@ impl Ledger {
         if Arc::strong_count(&self.exports) == 1 {
             let through = book.trimmed + excess.min(MAX_TRIM);
             store.stage(book.trim(through, now));
+            if excess > MAX_TRIM {
+                self.urgent.notify_one();
+            }
         }
         self.grown.notify_one();
         Ok(())
