@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use as_govern::{Records, check_name};
 use as_ops::Ops;
 use as_space::Space;
 
 use crate::Error;
+use crate::settings::LONGEST_KEEP;
 
 /// What precedes a replica's id in its record of the workspaces that it hosts.
 pub(crate) const RESIDENTS: &str = "residents/";
@@ -18,6 +20,8 @@ pub struct Cell {
     pub(crate) name: Arc<str>,
     pub(crate) ops: Ops,
     pub(crate) records: Records,
+    /// The lease of the turns and errands that this peer writes.
+    pub(crate) keep: Duration,
 }
 
 impl Cell {
@@ -26,7 +30,7 @@ impl Cell {
         check_name("a cell", name)?;
         let records = Records::open(ops.group(), ops.space(&format!("a2a.{name}"))?.batched()).await?;
         records.refresh().await?;
-        Ok(Self { name: name.into(), ops: ops.clone(), records })
+        Ok(Self { name: name.into(), ops: ops.clone(), records, keep: LONGEST_KEEP })
     }
 
     /// What its replicas share: keys, skills, registrations, and their ledgers' heads and sums.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use as_govern::callers::{self, DEFAULT_WORKSPACE};
 use as_govern::data::{AssetGrant, Grant};
@@ -11,6 +12,10 @@ use as_govern::{Rules, check_name};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+
+/// A turn that lasted longer could outlive the key that signed it.
+pub(crate) const LONGEST_KEEP: Duration = Duration::from_hours(7 * 24);
+const SHORTEST_KEEP: Duration = Duration::from_mins(1);
 
 /// How a cell runs. Give every replica the same, but for its own addresses and files.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -42,6 +47,9 @@ pub struct Settings {
     pub callers: callers::Settings,
     /// The rules of the value gate.
     pub rules: Rules,
+    /// How long a task may wait for a worker, and can be read.
+    #[serde(with = "humantime_serde")]
+    pub keep: Duration,
     /// How many records this replica's ledger keeps, if not all.
     pub ledger_records: Option<NonZeroU64>,
     /// The tenants. With none listed there is one, called `default`.
@@ -90,6 +98,7 @@ impl Default for Settings {
             push: true,
             callers: callers::Settings::default(),
             rules: Rules::default(),
+            keep: LONGEST_KEEP,
             ledger_records: None,
             workspaces: BTreeMap::new(),
             max_open: 10_000,
@@ -135,6 +144,7 @@ impl Settings {
             _ if self.tls.is_none() && !self.callers.authorities.is_empty() => {
                 "client certificates can be checked only where the gateway itself serves HTTPS; add [a2a.tls]"
             }
+            _ if !(SHORTEST_KEEP..=LONGEST_KEEP).contains(&self.keep) => "`keep` is from 1m to 7d",
             _ if self.resident().is_empty() => "no workspace is resident on this cell; check `region`",
             _ if !self.trust_domain.as_deref().is_none_or(is_domain) => {
                 "`trust-domain` may hold only lower-case letters, digits, `.`, `-` and `_`"

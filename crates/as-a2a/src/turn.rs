@@ -20,7 +20,7 @@ pub(crate) const RELAY_TAG: &str = "relay";
 /// On an update: where it belongs among its turn's changes.
 pub(crate) const PLACE_TAG: &str = "place";
 const DOMAIN: &str = "aspace-a2a-envelope-v1|";
-/// How long refusals and updates last.
+/// The longest that refusals and updates last.
 pub(crate) const BRIEF: Duration = Duration::from_hours(24);
 
 /// An [`Envelope`], signed by the cell.
@@ -115,11 +115,12 @@ impl Envelope {
     }
 
     /// The entry for it, to be taken by whoever asks for `worker_tag`. Of two for one turn, only the first counts.
-    pub(crate) fn draft(&self, signer: &Signer, worker_tag: &str) -> Result<Draft, Error> {
-        let draft = Draft::new(&self.seal(signer))?.with_id(self.entry).tag(TASK_TAG, self.task.to_string())?;
+    pub(crate) fn draft(&self, signer: &Signer, worker_tag: &str, keep: Duration) -> Result<Draft, Error> {
+        let draft =
+            Draft::new(&self.seal(signer))?.with_id(self.entry).lease(keep).tag(TASK_TAG, self.task.to_string())?;
         let draft = match self.ending {
             None => draft.tag(worker_tag, &self.skill)?.tag(TAINT_TAG, "foreign")?,
-            Some((State::Rejected, _)) => draft.lease(BRIEF),
+            Some((State::Rejected, _)) => draft.lease(keep.min(BRIEF)),
             Some(_) => draft,
         };
         Ok(match self.number {
@@ -164,4 +165,9 @@ pub(crate) fn tasks_of(caller: &Actor) -> String {
 /// The list that holds a task's later turn.
 pub(crate) fn turn_of(task: EntryId, number: u32) -> String {
     format!("turn/{task}/{number}")
+}
+
+/// How long what answers a turn or an errand lasts: as long as that was written to.
+pub(crate) fn lease_of<T>(found: &Found<T>) -> Duration {
+    Duration::from_millis(found.expires.saturating_sub(found.issued.millis).max(0).cast_unsigned())
 }

@@ -20,6 +20,7 @@ use crate::gateway::Replica;
 use crate::gateway::errands::{Chore, Errand, cancel_if_live};
 use crate::protocol::rpc::Method;
 use crate::protocol::{Artifact, Event, Message, Part, State, Task, size};
+use crate::turn::lease_of;
 use crate::{Error, to_json};
 
 /// How many attempts an agent gets that cannot be reached to begin with.
@@ -69,6 +70,7 @@ impl Replica {
         let labels: Vec<_> = delegated.taint.iter().filter_map(|it| Some(to_json(it).as_str()?.to_owned())).collect();
         Ok(Draft::new(&delegated)
             .map_err(|error| Failure::Fatal(error.to_string()))?
+            .lease(lease_of(job))
             .tag(TAINT_TAG, labels.join(","))?)
     }
 

@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 pub use self::transcript::Output;
 use self::transcript::Transcript;
 use crate::protocol::Message;
-use crate::turn::{BRIEF, PLACE_TAG, SKILL_TAG, TASK_TAG, Update};
+use crate::turn::{BRIEF, PLACE_TAG, SKILL_TAG, TASK_TAG, Update, lease_of};
 use crate::{Cell, Envelope, Error, Offer, Skill, Turn};
 
 /// How long outputs gather before they go out as an update. Each update is an entry on every replica, and a handler
@@ -156,7 +156,7 @@ impl Desk {
         };
         let transcript = &mut *voice.transcript.lock();
         transcript.add(last)?;
-        Ok(Draft::new(&transcript.finish())?)
+        Ok(Draft::new(&transcript.finish())?.lease(lease_of(job)))
     }
 
     async fn open(&self, job: &Job<Turn>) -> Result<Envelope, Failure> {
@@ -175,8 +175,9 @@ impl Desk {
             tokio::time::sleep(GATHER).await;
             let (from, changes) = voice.transcript.lock().show();
             if !changes.is_empty() {
-                let draft =
-                    Draft::new(&Update { epoch: job.epoch, changes })?.lease(BRIEF).tag(TASK_TAG, task.to_string())?;
+                let draft = Draft::new(&Update { epoch: job.epoch, changes })?
+                    .lease(lease_of(job).min(BRIEF))
+                    .tag(TASK_TAG, task.to_string())?;
                 match self.space.write_draft(draft.tag(PLACE_TAG, Update::place(job.id, job.epoch, from))?).await {
                     // The answer will hold it all the same.
                     Err(error) if !error.is_unwritable() => return Err(error),
