@@ -70,7 +70,12 @@ listen = "127.0.0.1:0"
 [a2a]
 listen = "127.0.0.1:0"
 allow-targets = ["127.0.0.1"]
+keep = "$((${keep%s} < 60 ? 60 : ${keep%s}))s"
+ledger-records = 1000
 workspaces.default.assets = [{ caller = "soak", asset = "stock", operations = ["sell"] }]
+
+[mcp]
+ledger-records = 1000
 
 [assets.stock]
 watch = { key = "id", every = "1s" }
@@ -86,6 +91,8 @@ END
         soon served
         aspace a2a peer add itself "$(url a2a)" --api-key key ;;
 
+    # It asks nothing of the fleet, so its time follows the machine alone.
+    control) for _ in 1 2 3 4 5; do aspace --version; done ;;
     bulk) cycle bulk "$(seq 500)" ;;
     single) cycle single "$(seq 20)" ;;
     ordered) cycle ordered "$(seq 5)" ;;

@@ -27,7 +27,8 @@ use crate::programs::{ProcessGroup, execute};
 
 const STEADY: usize = PEERS - 1;
 /// Each lane, with the seconds that it rests between rounds.
-const LANES: [(&str, u64); 20] = [
+const LANES: [(&str, u64); 21] = [
+    ("control", 2),
     ("bulk", 3),
     ("single", 2),
     ("ordered", 2),
@@ -70,7 +71,7 @@ pub(crate) struct Soak {
     /// How long to run for
     #[arg(long, value_name = "N", default_value_t = 3_600, value_parser = clap::value_parser!(u32).range(60..))]
     seconds: u32,
-    /// How long tasks and results last. The fleet grows for about three times this
+    /// How long tasks and results last. Their spaces grow for about three times this
     #[arg(long, value_name = "DURATION", default_value = "60s")]
     keep: humantime::Duration,
     /// The command to run [default: a release build of this workspace's]
