@@ -21,7 +21,7 @@ pub struct Cell {
     pub(crate) ops: Ops,
     pub(crate) records: Records,
     /// The lease of the turns and errands that this peer writes.
-    pub(crate) keep: Duration,
+    pub(crate) lease: Duration,
 }
 
 impl Cell {
@@ -30,7 +30,7 @@ impl Cell {
         check_name("a cell", name)?;
         let records = Records::open(ops.group(), ops.space(&format!("a2a.{name}"))?.batched()).await?;
         records.refresh().await?;
-        Ok(Self { name: name.into(), ops: ops.clone(), records, keep: LONGEST_KEEP })
+        Ok(Self { name: name.into(), ops: ops.clone(), records, lease: LONGEST_KEEP })
     }
 
     /// What its replicas share: keys, skills, registrations, and their ledgers' heads and sums.

@@ -153,7 +153,7 @@ impl Replica {
             }
         }
         let mut draft =
-            envelope.draft(&signer, if skill.target.is_some() { RELAY_TAG } else { SKILL_TAG }, self.cell.keep)?;
+            envelope.draft(&signer, if skill.target.is_some() { RELAY_TAG } else { SKILL_TAG }, self.cell.lease)?;
         draft = calling.trace.iter().fold(draft, Draft::trace);
         if let Some(once) = calling.once.as_ref().filter(|_| earlier.is_none() && admitted.is_some()) {
             draft = draft.key(once)?;

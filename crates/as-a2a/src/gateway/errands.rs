@@ -59,7 +59,7 @@ impl Replica {
     pub(crate) fn chore(&self, space: &Space, chore: &Chore) -> Result<Draft, Error> {
         let id = space.new_id();
         let sealed = self.vault.seal(&label(space, id), to_json(chore).to_string().as_bytes())?;
-        Ok(Draft::new(&Errand::Chore(sealed))?.with_id(id).lease(self.cell.keep))
+        Ok(Draft::new(&Errand::Chore(sealed))?.with_id(id).lease(self.cell.lease))
     }
 
     pub(crate) fn open_chore(&self, space: &Space, id: EntryId, sealed: &str) -> Result<Chore, Failure> {

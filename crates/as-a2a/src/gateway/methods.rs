@@ -165,7 +165,7 @@ impl Replica {
                 state if state.is_at_rest() => {
                     let mut envelope = view.next_envelope(space.new_id());
                     envelope.ending = Some((State::Canceled, "the caller cancelled the task".into()));
-                    space.write_draft(envelope.draft(&*self.signers.current()?, "", self.cell.keep)?).await?;
+                    space.write_draft(envelope.draft(&*self.signers.current()?, "", self.cell.lease)?).await?;
                 }
                 _ => match space.cancel(view.envelope.entry).await {
                     // It has just ended, and its result is being flushed.

@@ -83,7 +83,7 @@ impl Gateway {
     pub async fn start(ops: &Ops, settings: Settings, plugins: Plugins) -> Result<Self, Error> {
         settings.check()?;
         let (listener, cell) = (listener::bind(&settings).await?, Cell::open(ops, &settings.cell).await?);
-        let cell = Cell { keep: settings.keep, ..cell };
+        let cell = Cell { lease: settings.keep, ..cell };
         let gateway =
             Self { base_url: listener.url(), replica: Arc::new(Replica::new(cell, settings, plugins, &listener)?) };
         gateway.replica.resolve().await?;

@@ -89,7 +89,7 @@ impl Replica {
         let kept =
             Draft::new(&Hook { version: calling.version, sealed })?.with_id(hook).tag(TASK_TAG, &config.task_id)?;
         let errand = self.chore(&space, &Chore::Push { hook, task, caller: calling.caller.name.clone() })?;
-        space.write_all(vec![kept.lease(self.cell.keep).listed(&label(task))?, errand]).await?;
+        space.write_all(vec![kept.lease(self.cell.lease).listed(&label(task))?, errand]).await?;
         remove(&space, earlier, &config.id).await?;
         Ok(config)
     }

@@ -111,7 +111,7 @@ impl Cell {
         let id = if repeatable { digest() } else { own.to_string() };
         let draft = Draft::new(&Errand::Delegate(Order { id: id.clone(), delegation }.into()))?;
         let draft = trace.iter().fold(draft, Draft::trace);
-        let errand = space.write_draft(draft.key(&id)?.with_id(own).lease(self.keep)).await?.id;
+        let errand = space.write_draft(draft.key(&id)?.with_id(own).lease(self.lease)).await?.id;
         // One that was refused, or got nowhere, has bought nothing, so it is made afresh.
         match space.inspect(errand).await?.filter(|it| errand != own && it.state == TaskState::Dead) {
             Some(_) => match space.retry(errand).await {

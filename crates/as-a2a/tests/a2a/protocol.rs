@@ -268,3 +268,18 @@ async fn a_number_that_would_be_rounded_is_refused_by_name() {
     }
     assert_eq!(worker.runs(), 0);
 }
+
+#[tokio::test]
+async fn a_task_and_its_answer_last_as_long_as_the_cell_keeps_them() {
+    let rig = Rig::start("keep = '5m'").await;
+    let (caller, _worker) = (rig.caller("acme").await, rig.serve().await);
+    let id = caller.say("hello").await["id"].as_str().unwrap().parse().unwrap();
+    let space = rig.gateway.cell().space(WORKSPACE).unwrap();
+    let turn = space.inspect(id).await.unwrap().unwrap().task.unwrap();
+    let answer = space.outcome(id, Duration::ZERO).await.unwrap();
+    let answer = agentspaces::space::Outcome::into_results(answer).unwrap().remove(0);
+    assert_eq!([turn, answer].map(|found| (found.expires - found.issued.millis + 500) / 1000), [300, 300]);
+
+    let refused = Gateway::start(rig.peer.ops(), settings("keep = '8d'"), Plugins::default()).await;
+    assert!(refused.err().unwrap().to_string().contains("`keep` is from 1m to 7d"));
+}
